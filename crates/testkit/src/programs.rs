@@ -1,0 +1,38 @@
+//! Where the servers' programs are, and what happens when one is missing.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// The root of the checkout.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the kit is two folders down")
+}
+
+/// Every program of this name: the install script's first, then those on PATH.
+pub(crate) fn candidates(name: &str) -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let own = [".tools/conda/bin", ".tools/python/bin"].map(|folder| workspace().join(folder));
+    let folders = own.into_iter().chain(std::env::split_paths(&path));
+    folders.map(|folder| folder.join(name)).filter(|file| file.is_file()).collect()
+}
+
+/// An optional program. If it is missing, the test is [skipped](skip).
+pub fn program(name: &str) -> Option<PathBuf> {
+    candidates(name).into_iter().next().or_else(|| skip(name))
+}
+
+/// The Valkey server, or else Redis.
+pub fn server_bin() -> PathBuf {
+    let mut found = ["valkey-server", "redis-server"].into_iter().flat_map(candidates);
+    found.next().expect("no valkey-server or redis-server: run `make test`, which installs one")
+}
+
+/// Says that the test is skipped for want of `what`. With `CI=true` that is a failure.
+pub fn skip<T>(what: &str) -> Option<T> {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{what} is missing, and CI skips nothing");
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    // The harness captures `eprintln!`, but not writes to the handle.
+    writeln!(std::io::stderr(), "SKIPPED {test}: {what} is missing").expect("stderr is open");
+    None
+}

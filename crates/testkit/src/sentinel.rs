@@ -1,0 +1,69 @@
+//! A primary and two replicas, watched by three sentinels.
+
+use crate::{Stock, Valkey, eventually};
+
+const SERVICE: &str = "service";
+
+/// A running Sentinel deployment.
+pub struct Sentinel {
+    sentinels: Vec<Valkey>,
+    servers: [Valkey; 3],
+}
+
+impl Sentinel {
+    /// Returns once the sentinels know each other and both replicas.
+    pub async fn start() -> Self {
+        let primary = Valkey::start().await;
+        let (first, second) = tokio::join!(primary.replica(), primary.replica());
+        let config = format!(
+            "sentinel monitor {SERVICE} 127.0.0.1 {} 2\n\
+             sentinel down-after-milliseconds {SERVICE} 1500\n\
+             sentinel failover-timeout {SERVICE} 4000\n",
+            primary.port()
+        );
+        let mut sentinels = Vec::new();
+        for _ in 0..3 {
+            sentinels.push(Valkey::sentinel(&config).await);
+        }
+        for sentinel in &sentinels {
+            let client = sentinel.client().await;
+            for count in ["num-slaves", "num-other-sentinels"] {
+                eventually("the sentinels to find everyone", async || {
+                    client.value(&["SENTINEL", "MASTER", SERVICE], count).await.as_deref() == Some("2")
+                })
+                .await;
+            }
+        }
+        Self { sentinels, servers: [primary, first, second] }
+    }
+
+    /// The URL that names every sentinel and the service.
+    pub fn url(&self) -> String {
+        let hosts: Vec<_> = self.sentinels.iter().map(|one| format!("127.0.0.1:{}", one.port())).collect();
+        format!("redis+sentinel://{}/{SERVICE}", hosts.join(","))
+    }
+
+    /// A stock client of the current primary.
+    pub async fn client(&self) -> Stock {
+        self.primary_by(&self.sentinels[0]).await.client().await
+    }
+
+    /// Kills the primary, and returns once every sentinel names another, which has its replica back.
+    pub async fn fail_over(&self) {
+        self.primary_by(&self.sentinels[0]).await.kill();
+        for sentinel in &self.sentinels {
+            eventually("a replica to be promoted", async || self.primary_by(sentinel).await.is_running())
+                .await;
+        }
+        let primary = self.primary_by(&self.sentinels[0]).await;
+        for replica in self.servers.iter().filter(|one| one.is_running() && one.port() != primary.port()) {
+            replica.wait_until_in_sync_with(primary).await;
+        }
+    }
+
+    async fn primary_by(&self, sentinel: &Valkey) -> &Valkey {
+        let client = sentinel.client().await;
+        let (_, port): (String, u16) = client.run(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE]).await;
+        self.servers.iter().find(|server| server.port() == port).expect("one of our servers")
+    }
+}
