@@ -1,0 +1,60 @@
+#!/bin/sh
+# Installs what is missing, and says so. Whatever can go into the ignored folder .tools does.
+#   server  a Valkey server
+#   test    that, and what some tests need: MinIO, Redis 7, NATS, Chromium, DuckDB, stock clients
+#   lint    the Python and JavaScript linters
+set -eu
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+PATH=$tools/python/bin:$tools/conda/bin:$PATH:/usr/sbin
+
+has() { command -v "$1" >/dev/null; }
+run() { echo "install: $*" >&2 && "$@" >&2; }
+optional() { "$@" || echo "install: could not get $2; the tests that need it will be skipped" >&2; }
+
+from_conda() {
+    has micromamba || return
+    if [ -d "$tools/conda/conda-meta" ]; then verb=install; else verb=create; fi
+    run micromamba $verb --quiet --yes --prefix "$tools/conda" --channel conda-forge "$1"
+}
+from_brew() { has brew && run brew install "$1"; }
+from_debian() {
+    has apt-get || return
+    if [ "$(id -u)" = 0 ]; then sudo=; else sudo=sudo; fi
+    [ -n "${updated:-}" ] || { run $sudo apt-get update -qq && updated=yes; }
+    run $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1"
+}
+from_pypi() {
+    [ -x "$tools/python/bin/pip" ] || run python3 -m venv "$tools/python" || return
+    pip show --quiet "${1%%[=<>~]*}" 2>/dev/null || run pip install --quiet --disable-pip-version-check "$1"
+}
+from_npm() {
+    [ -d "$tools/node/node_modules/${1%@*}" ] ||
+        { has npm && run npm install --silent --no-audit --no-fund --prefix "$tools/node" "$1"; }
+}
+
+server() {
+    has valkey-server || from_conda valkey-server || has redis-server || from_brew valkey ||
+        from_debian valkey-server || from_debian redis-server ||
+        { echo "install: no server could be installed; see https://valkey.io/download" >&2 && exit 1; }
+}
+s3_server() { has minio || from_conda "$1" || from_brew minio; }
+clients() { optional from_pypi 'valkey~=6.1' && optional from_npm iovalkey@0.3; }
+
+case ${1:-} in
+server) server ;;
+test)
+    server
+    clients
+    optional s3_server minio-server
+    optional from_pypi 'duckdb~=1.1'
+    [ -x /usr/bin/redis-server ] || optional from_debian redis-server
+    for program in nats-server chromium openssl; do has $program || optional from_debian $program; done
+    ;;
+lint)
+    clients
+    for package in ruff mypy; do from_pypi $package; done
+    for package in eslint@9 @eslint/js@9 globals@16 typescript@5 @types/node@20; do from_npm $package; done
+    ;;
+*) echo "usage: $0 server|test|lint" >&2 && exit 2 ;;
+esac
