@@ -29,7 +29,7 @@ from_pypi() {
     pip show --quiet "${1%%[=<>~]*}" 2>/dev/null || run pip install --quiet --disable-pip-version-check "$1"
 }
 from_npm() {
-    [ -d "$tools/node/node_modules/${1%@*}" ] ||
+    [ -f "$tools/node/node_modules/${1%@*}/package.json" ] ||
         { has npm && run npm install --silent --no-audit --no-fund --prefix "$tools/node" "$1"; }
 }
 
@@ -54,7 +54,7 @@ test)
 lint)
     clients
     for package in ruff mypy; do from_pypi $package; done
-    for package in eslint@9 @eslint/js@9 globals@16 typescript@5 @types/node@20; do from_npm $package; done
+    for package in @eslint/js@9 globals@16 eslint@9 typescript@5 @types/node@20; do from_npm $package; done
     ;;
 *) echo "usage: $0 server|test|lint" >&2 && exit 2 ;;
 esac

@@ -1,1 +1,6 @@
-fn main(){}
+mod failure;
+mod field;
+mod input;
+mod output;
+mod time;
+fn main() {}
