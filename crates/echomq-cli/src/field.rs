@@ -58,7 +58,9 @@ impl Wanted {
 
     pub fn check_seen(&self) -> Result {
         match self.first_miss.as_ref().filter(|_| !self.seen) {
-            Some(names) => Err(failure!(Usage, "no event has a field {:?}; the first one has: {names}", self.name)),
+            Some(names) => {
+                Err(failure!(Usage, "no event has a field {:?}; the first one has: {names}", self.name))
+            }
             None => Ok(()),
         }
     }

@@ -1,6 +1,55 @@
+//! `emq`: the command for EchoMQ. It parses, calls the library, prints, and exits in this one place.
+
+mod commands;
+mod context;
+mod exec;
 mod failure;
 mod field;
 mod input;
+mod logging;
 mod output;
+mod serve;
+mod shutdown;
 mod time;
-fn main() {}
+mod totals;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use failure::{Exit, Result};
+
+/// One ordered log per stream: its recent part in Valkey, its past in Parquet
+#[derive(Parser)]
+#[command(name = "emq", version, max_term_width = 110)]
+#[command(after_help = "Example:
+  emq append orders sku=A-1
+  emq policy set orders --max-len 100000
+  emq sweep
+  emq read orders --from 15m
+
+STREAM is queue/name, a bare name, or key:RAW_KEY. AT is an id, a time, or a duration for that long ago.
+Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 conflict, 4 history missing or damaged, 5 outcome unknown.")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    context: context::Context,
+}
+
+fn run(cli: Cli) -> Result {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(cli.command.run(&cli.context));
+    // Dropping the runtime would wait for reads ahead that nobody wants any more.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn main() -> ExitCode {
+    let Err(failure) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    if failure.exit != Exit::PipeClosed {
+        output::notice(&failure);
+    }
+    ExitCode::from(failure.exit as u8)
+}

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use echomq::NewEvent;
+use echomq::{MAX_BATCH_EVENTS, NewEvent};
 use tokio::sync::Notify;
 
 use super::Events;
 use crate::failure::{Result, failure};
 
-const MAX_EVENTS: usize = 10_000;
+/// Well under the limit on a batch, since one more event may follow and the server is held meanwhile.
 const MAX_BYTES: usize = 8 << 20;
 
 pub struct Batches {
@@ -39,7 +39,7 @@ impl Shared {
 
     fn push(&self, event: NewEvent) {
         let mut next = self.lock();
-        if next.events.len() == MAX_EVENTS || next.bytes >= MAX_BYTES {
+        if next.events.len() == MAX_BATCH_EVENTS || next.bytes >= MAX_BYTES {
             next.full = true;
             self.filled.notify_one();
             next = self.emptied.wait_while(next, |next| next.full).unwrap_or_else(PoisonError::into_inner);

@@ -44,8 +44,9 @@ impl Reading {
             Self { dialect, rows, width, support }
         };
         let tight = read(false);
-        let padded = |row: &Row| row.cells().skip(1).all(|cell| cell.is_empty() || cell.starts_with(b" "));
-        if tight.rows.iter().all(padded) { read(true) } else { tight }
+        let cells = || tight.rows.iter().flat_map(|row| row.cells().skip(1)).filter(|cell| !cell.is_empty());
+        let padded = cells().filter(|cell| cell.starts_with(b" ")).count();
+        if 4 * padded >= 3 * cells().count() { read(true) } else { tight }
     }
 
     /// Whether every row has the same width, and then how many do.

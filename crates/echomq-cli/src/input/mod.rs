@@ -114,7 +114,14 @@ impl Records {
     fn next_record(&mut self) -> Result<Option<Record>> {
         let parse = |objects: &mut Objects, parse: fn(&str) -> Result<NewEvent>| -> Result<_> {
             let Some((line, object)) = objects.next_object()? else { return Ok(None) };
-            let event = parse(object).map_err(|failure| failure.at(format_args!("line {line}")))?;
+            let event = parse(object).map_err(|failure| {
+                // The JSON parser counts its lines from the start of the object.
+                failure!(
+                    Usage,
+                    "line {line}: {}",
+                    failure.message.replace(" at line ", " at the object's line ")
+                )
+            })?;
             Ok(Some(Record { line, event }))
         };
         let record = match &mut self.parser {
@@ -165,7 +172,7 @@ fn is_json(start: &[u8]) -> bool {
     match start.trim_ascii_start() {
         [b'[', rest @ ..] => !rest.first().is_some_and(u8::is_ascii_alphabetic),
         [b'/', b'/', ..] | [b'{', ..] => true,
-        other => other.starts_with(b"```json"),
+        _ => false,
     }
 }
 

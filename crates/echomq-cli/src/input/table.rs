@@ -35,9 +35,9 @@ impl Table {
         if let Some(index) = names.first_mut().filter(|name| name.is_empty()) {
             "column1".clone_into(index);
         }
-        if names.iter().any(|name| name.contains('\0') || name.starts_with("```")) {
+        if names.iter().any(|name| name.contains('\0')) {
             let line = rows.row.line;
-            return Err(failure!(Usage, "line {line}: this is binary data or a code fence, not a header"));
+            return Err(failure!(Usage, "line {line}: this is binary data, not a header"));
         }
         Ok(Self { header_line: rows.row.line, rows, names, titled: layout.titled })
     }

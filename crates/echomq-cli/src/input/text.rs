@@ -26,17 +26,17 @@ fn invalid(message: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message.into())
 }
 
-fn peek(mut source: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
+fn first_bytes(source: &mut Bytes) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    source.by_ref().take(4).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
+    source.take(4).read_to_end(&mut start).map(|_| start)
 }
 
 impl Text {
-    pub fn open(source: Bytes, encoding: Option<&'static Encoding>) -> io::Result<Self> {
-        let (mut start, mut source) = peek(source)?;
+    pub fn open(mut source: Bytes, encoding: Option<&'static Encoding>) -> io::Result<Self> {
+        let mut start = first_bytes(&mut source)?;
         if start.starts_with(&[0x1f, 0x8b]) {
-            (start, source) = peek(Box::new(MultiGzDecoder::new(source)))?;
+            source = Box::new(MultiGzDecoder::new(Cursor::new(start).chain(source)));
+            start = first_bytes(&mut source)?;
         }
         let found = match start[..] {
             [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
@@ -47,13 +47,16 @@ impl Text {
                     "this is Parquet, zstd or UTF-32; convert it to CSV or JSON Lines in UTF-8",
                 ));
             }
+            [b'`', b'`', b'`', _] => {
+                return Err(invalid("line 1 is a Markdown code fence; remove both fences"));
+            }
             [1..=255, 0, ..] => Some(UTF_16LE),
             [0, 1..=255, ..] => Some(UTF_16BE),
             _ => None,
         };
         let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(encoding).or(found);
         let decoder = encoding.map(Encoding::new_decoder_with_bom_removal);
-        let (raw, decoded) = (Vec::new(), Vec::new());
+        let (raw, decoded) = (start, Vec::new());
         Ok(Self { source, decoder, raw, decoded, consumed: 0, ended: false, fault: None, guessed: false })
     }
 

@@ -110,6 +110,14 @@ pub fn duration(text: &str) -> Result<Duration> {
         .ok_or_else(|| failure!(Usage, "{text:?} is not a duration, such as 250ms, 30s, 15m, 12h or 365d"))
 }
 
+/// A duration in the largest unit that [`duration`] reads back exactly.
+pub fn spell(duration: Duration) -> String {
+    let ms = duration.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let (size, unit) = units.into_iter().find(|(size, _)| ms.is_multiple_of(*size)).unwrap_or((1, "ms"));
+    format!("{}{unit}", ms / size)
+}
+
 /// An IANA name, an offset, or `local`.
 pub fn zone(text: &str) -> Result<TimeZone> {
     let found = if text == "local" { TimeZone::try_system().ok() } else { calendar::zone(text) };

@@ -1,0 +1,138 @@
+//! `emq demo`. Every figure is measured in the run that prints it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use echomq::{Bus, EventId, MAX_BATCH_EVENTS, NewEvent, Policy, Stream, Window};
+use futures::TryStreamExt;
+use indicatif::HumanCount;
+
+use crate::failure::{Result, failure};
+use crate::output::say;
+
+const REGIONS: [&str; 3] = ["americas", "asia", "europe"];
+
+/// The whole story on a throwaway server: append, archive, trim, read back, travel in time
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  emq demo --events 1000000")]
+pub struct Demo {
+    /// How many events to append
+    #[arg(long, value_name = "N", default_value_t = 200_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1000..=10_000_000))]
+    events: u32,
+}
+
+/// The same number always gives the same order, so the replay is checked without a copy of the log.
+fn order(number: usize) -> NewEvent {
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    NewEvent::from([
+        ("order", number.to_string()),
+        ("region", REGIONS[random.usize(..REGIONS.len())].to_owned()),
+        ("sku", format!("A-{}", random.u32(1..500))),
+        ("cents", random.u32(100..20_000).to_string()),
+    ])
+}
+
+fn count(events: usize) -> HumanCount {
+    HumanCount(events as u64)
+}
+
+fn pace(events: usize, took: Duration) -> String {
+    format!("{took:.2?} ({} a second)", HumanCount((events as f64 / took.as_secs_f64()) as u64))
+}
+
+fn step(title: &str) -> Result {
+    say("")?;
+    say(title)
+}
+
+impl Demo {
+    pub async fn run(self) -> Result {
+        let bus = Bus::ephemeral().await?;
+        let orders = bus.stream("shop", "orders")?;
+        let (total, kept) = (self.events as usize, self.events as usize / 200);
+        say("One log: its recent part in Valkey, its past in Parquet. This runs on a throwaway server.")?;
+        let ids = append(&orders, total).await?;
+        sweep(&bus, &orders, kept).await?;
+        read_across_the_seam(&orders, &ids, total - kept).await?;
+        replay(&orders, &ids).await?;
+        travel(&orders, ids[total / 2]).await?;
+        step("Next: emq append mine --file events.csv, then emq --help")
+    }
+}
+
+async fn append(orders: &Stream, total: usize) -> Result<Vec<EventId>> {
+    step("1. Append")?;
+    let (start, mut ids) = (Instant::now(), Vec::with_capacity(total));
+    while ids.len() < total {
+        let numbers = ids.len()..total.min(ids.len() + MAX_BATCH_EVENTS.min(total / 20));
+        ids.extend(orders.append_all(numbers.map(order)).await?);
+    }
+    say(format_args!("   {} events in {}", count(total), pace(total, start.elapsed())))?;
+    Ok(ids)
+}
+
+async fn sweep(bus: &Bus, orders: &Stream, kept: usize) -> Result {
+    step(&format!("2. Archive them, then keep only the newest {} in memory", count(kept)))?;
+    let before = bus.connector().used_memory().await?;
+    orders.set_policy(Policy::archive().max_len(kept as u64).exact(true)).await?;
+    let start = Instant::now();
+    let swept = orders.sweep().await?;
+    say(format_args!("   Swept in {}", pace(swept.archived as usize, start.elapsed())))?;
+    let after = bus.connector().used_memory().await?;
+    say(format_args!("   Valkey's memory: {} before, {} after", ByteSize(before), ByteSize(after)))?;
+    say(format_args!("   The archive: {} of Parquet", ByteSize(swept.archived_bytes)))
+}
+
+async fn read_across_the_seam(orders: &Stream, ids: &[EventId], first_live: usize) -> Result {
+    step("3. Read a time window across the seam")?;
+    let time = |id: EventId| id.time().ok_or_else(|| failure!(Failed, "{id} has no time"));
+    let (from, through) = (time(ids[first_live - ids.len() / 10])?, time(ids[ids.len() - 1])?);
+    let found: Vec<_> = orders.read(from..=through).map_ok(|event| event.id()).try_collect().await?;
+    if !found.iter().eq(ids.iter().filter(|id| id.time() >= Some(from))) {
+        return Err(failure!(Failed, "the window differs from what was written"));
+    }
+    let archived = found.partition_point(|id| *id < ids[first_live]);
+    say(format_args!("   {from:.3} to {through:.3}"))?;
+    let (all, live) = (count(found.len()), count(found.len() - archived));
+    say(format_args!("   {all} events: {} only in the archive, then {live} still in memory", count(archived)))
+}
+
+async fn replay(orders: &Stream, ids: &[EventId]) -> Result {
+    step("4. Replay the whole log, and check it against what was written")?;
+    let (start, mut events, mut seen) = (Instant::now(), orders.read(..), 0);
+    while let Some(event) = events.try_next().await? {
+        if ids.get(seen) != Some(&event.id()) || !event.fields().eq(order(seen).fields()) {
+            return Err(failure!(Failed, "event {seen} differs from what was written: {event:?}"));
+        }
+        seen += 1;
+    }
+    if seen < ids.len() {
+        return Err(failure!(Failed, "the replay ended after {seen} of {} events", ids.len()));
+    }
+    say(format_args!("   All {} events match, in {}", count(seen), pace(seen, start.elapsed())))
+}
+
+async fn travel(orders: &Stream, halfway: EventId) -> Result {
+    #[derive(serde::Deserialize)]
+    struct Sale {
+        region: String,
+        cents: u64,
+    }
+    step("5. Fold the log into revenue by region, now and as of a past instant")?;
+    let past = halfway.time().ok_or_else(|| failure!(Failed, "{halfway} has no time"))?;
+    for (when, window) in
+        [(format!("as of {past:.3}"), Window::from(..=past)), ("now".to_owned(), Window::ALL)]
+    {
+        let (mut events, mut revenue) = (orders.read(window), BTreeMap::<_, u64>::new());
+        while let Some(event) = events.try_next().await? {
+            let Sale { region, cents } = event.decode()?;
+            *revenue.entry(region).or_default() += cents;
+        }
+        let show =
+            |(region, cents): (_, u64)| format!("  {region} {}.{:02}", HumanCount(cents / 100), cents % 100);
+        say(format_args!("   {when:30}{}", revenue.into_iter().map(show).collect::<String>()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! `emq info`.
+
+use echomq::{Gap, StreamName};
+
+use super::{group, policy};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::output::notice;
+use crate::output::report::{Report, report};
+
+/// Show one stream's tiers, policy, groups and gaps
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  emq info shop/orders --json")]
+pub struct Info {
+    /// queue/name, a bare name, or key:RAW_KEY
+    stream: StreamName,
+}
+
+impl Info {
+    pub async fn run(self, context: &Context) -> Result {
+        let info = context.existing(&self.stream).await?.info().await?;
+        if let Some(id) = info.maybe_lost_after {
+            notice(format_args!(
+                "the server lost this stream once; events after {id} may have been lost with it"
+            ));
+        }
+        let tiers = report! {
+            stream: self.stream.to_string(),
+            key: String::from_utf8_lossy(self.stream.key()),
+            total: info.total,
+            live: info.live,
+            live_bytes: info.live_bytes,
+            archived: info.archived,
+            archived_bytes: info.archived_bytes,
+            segments: info.segments,
+            store: info.store,
+            first: info.first,
+            top: info.top,
+            oldest_unarchived: info.oldest_unarchived,
+            last_archived: info.last_archived,
+            watermark: info.watermark,
+            swept: info.swept,
+            maybe_lost_after: info.maybe_lost_after,
+        };
+        tiers
+            .section("policy", info.policy.as_ref().map(policy::describe))
+            .list("gaps", info.gaps.iter().map(describe_gap))
+            .list("groups", info.groups.iter().map(group::describe))
+            .print(context.json)
+    }
+}
+
+fn describe_gap(gap: &Gap) -> Report {
+    report! { after: gap.after, through: gap.through, count: gap.count, cause: gap.cause }
+}

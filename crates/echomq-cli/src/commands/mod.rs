@@ -1,0 +1,86 @@
+//! A file for each command: its arguments, its help, and a few calls to the library.
+
+mod append;
+mod archive;
+mod completions;
+mod consume;
+mod demo;
+mod doctor;
+mod fence;
+mod fold;
+mod group;
+mod id;
+mod info;
+mod job;
+mod local;
+mod ls;
+mod policy;
+mod read;
+mod rm;
+mod serve;
+mod sweep;
+mod table;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::logging;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Demo(demo::Demo),
+    Append(append::Append),
+    Read(read::Read),
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    Sweep(sweep::Sweep),
+    Serve(serve::Serve),
+    Ls(ls::Ls),
+    Info(info::Info),
+    Rm(rm::Rm),
+    #[command(subcommand)]
+    Archive(archive::Archive),
+    Consume(consume::Consume),
+    #[command(subcommand)]
+    Group(group::Group),
+    #[command(subcommand)]
+    Job(job::Job),
+    Table(table::Table),
+    Fold(fold::Fold),
+    Doctor(doctor::Doctor),
+    #[command(subcommand)]
+    Fence(fence::Fence),
+    #[command(subcommand)]
+    Local(local::Local),
+    Id(id::Id),
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result {
+        if !matches!(self, Self::Serve(_)) {
+            logging::warnings()?;
+        }
+        match self {
+            Self::Demo(command) => command.run().await,
+            Self::Append(command) => command.run(context).await,
+            Self::Read(command) => command.run(context).await,
+            Self::Policy(command) => command.run(context).await,
+            Self::Sweep(command) => command.run(context).await,
+            Self::Serve(command) => command.run(context).await,
+            Self::Ls(command) => command.run(context).await,
+            Self::Info(command) => command.run(context).await,
+            Self::Rm(command) => command.run(context).await,
+            Self::Archive(command) => command.run(context).await,
+            Self::Consume(command) => command.run(context).await,
+            Self::Group(command) => command.run(context).await,
+            Self::Job(command) => command.run(context).await,
+            Self::Table(command) => command.run(context).await,
+            Self::Fold(command) => command.run(context).await,
+            Self::Doctor(command) => command.run(context).await,
+            Self::Fence(command) => command.run(context).await,
+            Self::Local(command) => command.run(context).await,
+            Self::Id(command) => command.run(context),
+            Self::Completions(command) => command.run(),
+        }
+    }
+}

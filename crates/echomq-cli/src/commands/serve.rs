@@ -1,0 +1,34 @@
+//! `emq serve`.
+
+use std::time::Duration;
+
+use tracing::Level;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::{logging, serve, shutdown, time};
+
+/// Archive and trim every stream that has a policy, until SIGINT or SIGTERM
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  emq serve --url redis://localhost --archive s3://acme/events --http 127.0.0.1:9090"
+)]
+pub struct Serve {
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// How often to look at each stream
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
+    tick: Duration,
+    /// error, warn, info or debug; with --json, logs are JSON
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+impl Serve {
+    pub async fn run(self, context: &Context) -> Result {
+        logging::daemon(self.log_level, context.json)?;
+        let stop = shutdown::on_signal()?;
+        serve::run(context.bus().await?, self.tick, self.http.as_deref(), stop).await
+    }
+}

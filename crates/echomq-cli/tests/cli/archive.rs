@@ -1,0 +1,118 @@
+//! Events leave memory and read back as one log, or the command says what is missing.
+
+use std::process::Command;
+
+use serde_json::Value;
+use testkit::Minio;
+
+use crate::harness::{Emq, run};
+
+fn ids(events: &[Value]) -> Vec<&str> {
+    events.iter().map(|event| event["id"].as_str().unwrap()).collect()
+}
+
+async fn reads_across_the_seam(emq: &Emq) {
+    let all = emq.fill("s", 3000).await;
+    emq.sweep_down_to("s", 500).await;
+    let info = emq.json("info s").await;
+    assert_eq!([&info["live"], &info["archived"], &info["total"]], [500, 3000, 3000]);
+    assert_eq!(info["last_archived"], all[2999]);
+    assert_eq!(ids(&emq.rows("read s --dir empty-cache").await), all);
+    assert_eq!(ids(&emq.rows("read s --offline").await), all);
+    let window = emq.rows(&format!("read s --from {} --to {}", all[2400], all[2600])).await;
+    assert_eq!(ids(&window), all[2400..2600]);
+    let back = emq.rows(&format!("read s --reverse --count 2 --to {}", all[2501])).await;
+    assert_eq!(ids(&back), [&all[2500], &all[2499]]);
+    assert_eq!(ids(&emq.rows(&format!("read s --after {}", all[2998])).await), all[2999..]);
+    emq.ok("archive verify s").await;
+}
+
+#[tokio::test]
+async fn a_swept_stream_reads_back_from_a_folder() {
+    reads_across_the_seam(&Emq::start().await).await;
+}
+
+#[tokio::test]
+async fn a_swept_stream_reads_back_from_s3() {
+    let Some(minio) = Minio::start().await else { return };
+    let mut emq = Emq::start().await;
+    emq.env.extend(minio.env().into_iter().chain([("EMQ_ARCHIVE".into(), minio.url("events"))]));
+    reads_across_the_seam(&emq).await;
+}
+
+#[tokio::test]
+async fn a_damaged_or_missing_segment_is_exit_4_and_prints_no_event() {
+    let emq = Emq::start().await;
+    emq.fill("s", 3000).await;
+    emq.sweep_down_to("s", 0).await;
+    let file = std::path::PathBuf::from(emq.ok("archive files s").await.trim());
+    let name = file.file_name().unwrap().to_str().unwrap();
+    let mut bytes = std::fs::read(&file).unwrap();
+    bytes[100] ^= 1;
+    std::fs::write(&file, bytes).unwrap();
+    let read = emq.run("read s").await;
+    read.fails(4, &[name]);
+    assert_eq!(read.out, "");
+    emq.run("archive verify s").await.fails(4, &[name]);
+    std::fs::remove_file(&file).unwrap();
+    emq.run("read s").await.fails(4, &[name]);
+}
+
+#[tokio::test]
+async fn a_gap_stops_a_read_unless_it_is_allowed() {
+    let emq = Emq::start().await;
+    emq.fill("s", 10).await;
+    emq.sweep_down_to("s", 0).await;
+    emq.fill("s", 10).await;
+    emq.server.client().await.run::<()>(&["XTRIM", "emq:{default}:stream:s", "MAXLEN", "3"]).await;
+    emq.ok("sweep").await;
+    emq.run("read s").await.fails(4, &["7 events", "--allow-gaps"]);
+    assert_eq!(emq.rows("read s --allow-gaps").await.len(), 13);
+    assert_eq!(emq.json("info s").await["gaps"][0]["count"], 7);
+}
+
+#[tokio::test]
+async fn duckdb_counts_the_archive_through_the_printed_view() {
+    let Some(python) = crate::clients::python_with("duckdb") else { return };
+    let emq = Emq::start().await;
+    for _ in 0..2 {
+        emq.fill("orders", 100).await;
+        emq.sweep_down_to("orders", 5).await;
+    }
+    let query = emq.ok("archive sql orders").await + "SELECT count(*), sum(n::INT) FROM orders";
+    let mut duckdb = Command::new(python);
+    duckdb.args(["-c", "import duckdb, sys; print(duckdb.sql(sys.argv[1]).fetchone())", &query]);
+    assert_eq!(run(duckdb).await.ok(), "(200, 9900)\n");
+}
+
+#[tokio::test]
+async fn a_policy_changes_only_where_it_is_told_to() {
+    let emq = Emq::start().await;
+    emq.fill("s", 10).await;
+    emq.ok("policy set s --max-len 3 --exact").await;
+    emq.ok("policy set s --max-age 1h").await;
+    emq.ok("policy set s --max-len 1 --dry-run").await;
+    emq.ok("sweep --dry-run").await;
+    let policy = emq.json("policy show s").await;
+    assert_eq!(
+        (&policy["max_len"], &policy["max_age"], &policy["exact"]),
+        (&3.into(), &"1h".into(), &true.into())
+    );
+    assert_eq!(emq.json("info s").await["live"], 10);
+    emq.ok("policy set s --max-len none").await;
+    assert!(emq.json("policy show s").await["max_len"].is_null());
+}
+
+#[tokio::test]
+async fn what_destroys_data_needs_a_yes() {
+    let emq = Emq::start().await;
+    emq.fill("s", 10).await;
+    emq.sweep_down_to("s", 5).await;
+    let file = emq.ok("archive files s").await;
+    emq.run("rm s").await.fails(2, &["--yes"]);
+    emq.run("policy set s --discard").await.fails(2, &["--yes"]);
+    assert_eq!(emq.json("ls").await[0]["total"], 10);
+    emq.ok("rm s --purge --yes").await;
+    assert_eq!(emq.json("ls").await, Value::Array(Vec::new()));
+    assert!(!std::path::Path::new(file.trim()).exists());
+}

@@ -1,0 +1,84 @@
+//! Groups and jobs, printed or handled by a child process that may die or hang.
+
+use serde_json::json;
+use testkit::{Signal, eventually};
+
+use crate::harness::Emq;
+
+#[tokio::test]
+async fn a_group_prints_every_event_in_order_from_the_archive_on() {
+    let emq = Emq::start().await;
+    let ids = emq.fill("s", 5000).await;
+    emq.sweep_down_to("s", 100).await;
+    emq.run("consume s --group g --drain").await.fails(2, &["--start"]);
+    let events = emq.rows("consume s --group g --start beginning --drain").await;
+    assert!(events.iter().map(|event| &event["id"]).eq(&ids));
+    assert_eq!(events[0]["attempts"], 1);
+    assert_eq!(emq.ok("consume s --group g --drain").await, "");
+    let group = &emq.json("group ls s").await[0];
+    assert_eq!([&group["lag"], &group["pending"], &group["dead"]], [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_child_that_dies_or_hangs_is_restarted_and_its_event_retried() {
+    let emq = Emq::start().await;
+    for kind in ["die", "hang", "babble", "again", "poison", "fine"] {
+        emq.ok(&format!("append s kind={kind}")).await;
+    }
+    let script = r#"while read -r event; do case $event in
+        *die*'"attempts":1'*) exit 1 ;;
+        *hang*'"attempts":1'*) exec sleep 600 ;;
+        *babble*'"attempts":1'*) echo what ;;
+        *again*'"attempts":1'*) echo retry not yet ;;
+        *poison*) echo dead bad data ;;
+        *) echo "$event" >> handled; echo ok ;;
+    esac; done"#;
+    emq.write("handler.sh", script);
+    emq.ok("consume s --group g --start beginning --drain --timeout 2s --exec 'exec sh handler.sh'").await;
+    let handled = std::fs::read_to_string(emq.path("handled")).unwrap();
+    assert_eq!((handled.lines().count(), handled.matches("\"attempts\":2").count()), (5, 4), "{handled}");
+
+    let dead = emq.rows("group dead s g").await;
+    assert_eq!(
+        (dead.len(), &dead[0]["fields"], &dead[0]["error"]),
+        (1, &json!({"kind": "poison"}), &json!("bad data"))
+    );
+    emq.ok("group redrive s g").await;
+    assert_eq!(emq.rows("consume s --group g --drain").await[0]["id"], dead[0]["id"]);
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_start_stops_the_member_and_buries_nothing() {
+    let emq = Emq::start().await;
+    emq.fill("s", 3).await;
+    emq.run("consume s --group g --start beginning --exec ./no-such-handler").await.fails(2, &["--exec"]);
+    assert_eq!(emq.json("group ls s").await[0]["dead"], 0);
+}
+
+#[tokio::test]
+async fn sigterm_lets_the_event_in_hand_finish() {
+    let emq = Emq::start().await;
+    emq.fill("s", 1).await;
+    emq.write("handler.sh", "read -r event; touch started; until [ -e go ]; do sleep 0.05; done; echo ok");
+    let mut member = emq.spawn("consume s --group g --start beginning --exec 'sh handler.sh'");
+    eventually("the handler to start", async || emq.path("started").exists()).await;
+    member.child.signal(Signal::SIGTERM);
+    emq.write("go", "");
+    assert!(member.child.wait().await.success());
+    let group = &emq.json("group ls s").await[0];
+    assert_eq!([&group["lag"], &group["pending"]], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_dead_job_is_listed_and_can_be_retried() {
+    let emq = Emq::start().await;
+    let id = emq.ok("job add mail hello").await;
+    emq.ok("job work mail --drain --exec 'while read -r job; do echo dead no address; done'").await;
+    let jobs = emq.json("job ls mail").await;
+    assert_eq!((&jobs["dead"], &jobs["dead_jobs"][0]["last_error"]), (&json!(1), &json!("no address")));
+    emq.ok("job retry mail").await;
+    let done = emq.rows("job work mail --drain").await;
+    assert_eq!([&done[0]["id"], &done[0]["payload"]], [id.trim(), "hello"]);
+    emq.ok("job add mail later --delay 1h").await;
+    assert_eq!(emq.json("job ls mail").await["scheduled"], 1);
+}

@@ -1,0 +1,13 @@
+//! The `emq` binary, run as a user runs it, against real servers.
+
+mod append;
+mod archive;
+mod clients;
+mod consume;
+mod follow;
+mod harness;
+mod input;
+mod output;
+mod serve;
+mod state;
+mod usage;
