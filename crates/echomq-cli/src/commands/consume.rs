@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use echomq::{ErrorKind, Start, StreamName};
+use echomq::{Start, StreamName};
 
 use crate::context::Context;
 use crate::failure::{Result, failure};
@@ -49,6 +49,13 @@ impl Consume {
             Some(_) => context.awaited(&self.stream).await?,
             None => context.existing(&self.stream).await?,
         };
+        if self.start.is_none() && stream.groups().await?.iter().all(|group| group.name != self.group) {
+            return Err(failure!(
+                Usage,
+                "{:?} is a new group, so it needs --start beginning, new or AT",
+                self.group
+            ));
+        }
         let worker = Worker::new(&self.work, context.printer(Style::default()))?;
         let mut member = stream
             .group(&self.group, start)
@@ -66,13 +73,6 @@ impl Consume {
             member = member.drain();
         }
         let outcome = member.run(|delivery| worker.handle(Item::Event(delivery))).await;
-        let finished = worker.finish().await;
-        match outcome {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.start.is_none() => Err(failure!(
-                Usage,
-                "{error}; a new group needs --start beginning, --start new or --start AT"
-            )),
-            outcome => outcome.map_err(Into::into).and(finished),
-        }
+        outcome.map_err(Into::into).and(worker.finish().await)
     }
 }
