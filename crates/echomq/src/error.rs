@@ -47,12 +47,14 @@ struct Detail {
     kind: ErrorKind,
     message: String,
     gap: Option<Gap>,
+    /// The server is at `maxmemory`, which trying again at once will not change.
+    full: bool,
 }
 
 impl Error {
     /// Makes an error, for code of yours that the library calls, such as [`Fold::decode`](crate::Fold::decode).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Detail { kind, message: message.into(), gap: None }))
+        Self(Arc::new(Detail { kind, message: message.into(), gap: None, full: false }))
     }
 
     /// What to do about it.
@@ -67,7 +69,21 @@ impl Error {
 
     pub(crate) fn from_gap(gap: Gap) -> Self {
         let message = format!("{gap}; start after that, or allow gaps to go on without them");
-        Self(Arc::new(Detail { kind: ErrorKind::HistoryMissing, message, gap: Some(gap) }))
+        Self(Arc::new(Detail { kind: ErrorKind::HistoryMissing, message, gap: Some(gap), full: false }))
+    }
+
+    pub(crate) fn server_full() -> Self {
+        let message = "the server is at its maxmemory limit and wrote nothing; sweep, or raise the limit, then try again";
+        Self(Arc::new(Detail {
+            kind: ErrorKind::Unavailable,
+            message: message.into(),
+            gap: None,
+            full: true,
+        }))
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.full
     }
 
     /// Says where it happened, unless the message does already.
@@ -77,7 +93,7 @@ impl Error {
             return self;
         }
         let message = prefix + &self.0.message;
-        Self(Arc::new(Detail { kind: self.0.kind, message, gap: self.0.gap.clone() }))
+        Self(Arc::new(Detail { message, gap: self.0.gap.clone(), ..*self.0 }))
     }
 
     pub(crate) fn is_transient(&self) -> bool {

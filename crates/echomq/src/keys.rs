@@ -106,7 +106,11 @@ impl FromStr for StreamName {
         }
         let (queue, name) = text.split_once('/').unwrap_or(("default", text));
         Self::new(queue, name).map_err(|cause| {
-            if text.contains(':') { error!(Invalid, "{cause}; for an existing key, write key:{text}") } else { cause }
+            if text.contains(':') {
+                error!(Invalid, "{cause}; for an existing key, write key:{text}")
+            } else {
+                cause
+            }
         })
     }
 }
@@ -153,7 +157,8 @@ impl StreamKeys {
         } else {
             // Every slot has a number below 110,000 that hashes to it.
             let mut digits = itoa::Buffer::new();
-            let tag = (0u32..).find(|&tag| self::slot(digits.format(tag).as_bytes()) == slot).unwrap_or_default();
+            let tag =
+                (0u32..).find(|&tag| self::slot(digits.format(tag).as_bytes()) == slot).unwrap_or_default();
             format!("emq:{{{tag}}}:raw:{}", escape(name.key()))
         };
         Self { name, slot, branded, prefix }

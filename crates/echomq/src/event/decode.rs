@@ -14,8 +14,9 @@ pub(super) fn decode<T: DeserializeOwned>(event: &Event) -> Result<T, Error> {
     if marker == Some(WHOLE_VALUE) {
         return serde_json::from_slice(fields.next().map_or(b"", |field| field.value));
     }
-    let members = fields
-        .map(|field| (Value { bytes: field.name, json: false }, Value { bytes: field.value, json: field.json }));
+    let members = fields.map(|field| {
+        (Value { bytes: field.name, json: false }, Value { bytes: field.value, json: field.json })
+    });
     T::deserialize(Fields(MapDeserializer::new(members)))
 }
 
@@ -84,7 +85,11 @@ impl<'de> Deserializer<'de> for Value<'de> {
         if self.json && self.bytes == b"null" { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         if self.json {
             parse!(self.deserialize_newtype_struct(name, visitor))
         } else {

@@ -70,8 +70,9 @@ impl Event {
     /// Reads the fields as a serde type. It undoes [`NewEvent::encode`], and it parses plain text
     /// where the type asks for a number, a boolean or a structure.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        decode::decode(self)
-            .map_err(|cause| error!(Invalid, "event {} is not a {}: {cause}", self.id(), std::any::type_name::<T>()))
+        decode::decode(self).map_err(|cause| {
+            error!(Invalid, "event {} is not a {}: {cause}", self.id(), std::any::type_name::<T>())
+        })
     }
 
     /// A copy that holds no memory but its own.
@@ -106,7 +107,9 @@ impl Event {
         let mut places = marker
             .into_iter()
             .flat_map(|marker| marker.split(|&byte| byte == b','))
-            .filter_map(|place| if place == WHOLE_VALUE { Some(0) } else { str::from_utf8(place).ok()?.parse().ok() })
+            .filter_map(
+                |place| if place == WHOLE_VALUE { Some(0) } else { str::from_utf8(place).ok()?.parse().ok() },
+            )
             .peekable();
         self.named().enumerate().filter_map(move |(place, (name, value))| {
             let json = places.next_if_eq(&place).is_some();

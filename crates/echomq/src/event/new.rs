@@ -68,7 +68,8 @@ impl NewEvent {
 
     /// Adds a field whose value is given as JSON, so that it is read back with its type and digits.
     pub fn json_field(mut self, name: impl AsRef<[u8]>, json: &str) -> Result<Self> {
-        let value: &RawValue = serde_json::from_str(json).map_err(|cause| error!(Invalid, "bad JSON: {cause}"))?;
+        let value: &RawValue =
+            serde_json::from_str(json).map_err(|cause| error!(Invalid, "bad JSON: {cause}"))?;
         self.push_json(name.as_ref(), value.get())?;
         Ok(self)
     }
@@ -88,8 +89,9 @@ impl NewEvent {
     ///
     /// The value goes through JSON, which has no NaN or infinity: those are stored as `null`.
     pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
-        let json = serde_json::to_string(value)
-            .map_err(|cause| error!(Invalid, "a {} cannot be an event: {cause}", std::any::type_name::<T>()))?;
+        let json = serde_json::to_string(value).map_err(|cause| {
+            error!(Invalid, "a {} cannot be an event: {cause}", std::any::type_name::<T>())
+        })?;
         if json.starts_with('{') {
             return Ok(Self { origin: Origin::Object, ..Self::from_json(&json)? });
         }

@@ -71,7 +71,10 @@ impl Page {
         let pairs: Vec<_> = self
             .pairs(row)
             .map(|(name, value)| {
-                (Span::push(&mut buffer, name), value.map_or(Span::LEFT_OUT, |value| Span::push(&mut buffer, value)))
+                (
+                    Span::push(&mut buffer, name),
+                    value.map_or(Span::LEFT_OUT, |value| Span::push(&mut buffer, value)),
+                )
             })
             .collect();
         let rows = vec![Row { pairs: 0..pairs.len() as u32, ..self.rows[row] }];

@@ -127,7 +127,8 @@ impl Minter {
     /// Takes `count` ids in a row and returns the first.
     pub(crate) fn reserve(&self, count: u64) -> Result<Snowflake> {
         let now = (self.clock)();
-        let outside = || error!(Invalid, "this host's clock says {now}, outside the ids' range of 2024 to 2093");
+        let outside =
+            || error!(Invalid, "this host's clock says {now}, outside the ids' range of 2024 to 2093");
         let ms = u64::try_from(now.as_millisecond()).map_err(|_| outside())?;
         let fresh = Snowflake::from_entry(EntryId::new(ms, u64::from(self.node) << SEQUENCE_BITS))
             .ok_or_else(outside)?;
@@ -144,7 +145,11 @@ impl Minter {
 
 impl Default for Minter {
     fn default() -> Self {
-        Self { node: super::entropy() as u16 & LAST_NODE, last: Arc::default(), clock: Arc::new(Timestamp::now) }
+        Self {
+            node: super::entropy() as u16 & LAST_NODE,
+            last: Arc::default(),
+            clock: Arc::new(Timestamp::now),
+        }
     }
 }
 

@@ -1,0 +1,217 @@
+//! One connection, shared by many callers. It never resends: it reports exactly what is known of a
+//! failed request, because appending once depends on the difference.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+
+use super::command::Command;
+use super::resp::{Reply, Scanner, server_error};
+use super::url::Address;
+use crate::error::{Error, Result, error};
+use crate::lock;
+
+const QUEUE: usize = 1024;
+const READ_SIZE: usize = 256 << 10;
+
+/// Why a request has no usable answer.
+pub(crate) enum Failure {
+    /// It did not run, and may succeed shortly on this connection.
+    Busy(Error),
+    /// It did not run, and belongs on another connection.
+    Misrouted(Error),
+    /// It may have run.
+    Unanswered(Error),
+}
+
+impl Failure {
+    pub(crate) fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Unanswered(_))
+    }
+}
+
+struct Request {
+    bytes: Vec<u8>,
+    waiter: Waiter,
+}
+
+struct Waiter {
+    replies: usize,
+    limit: usize,
+    answer: oneshot::Sender<Vec<Reply>>,
+}
+
+pub(crate) struct Link {
+    /// Never repeats in this process. A new link may lead to a server with another past.
+    pub(crate) id: u64,
+    pub(super) address: Address,
+    pub(super) fence: AtomicU8,
+    pub(super) clustered: OnceLock<bool>,
+    /// The server process's own name for itself, if this user may ask.
+    pub(crate) run_id: OnceLock<String>,
+    requests: mpsc::Sender<Request>,
+    scripts: Mutex<HashSet<&'static str>>,
+    ended: Arc<OnceLock<Error>>,
+    task: AbortHandle,
+}
+
+impl Link {
+    pub(super) fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static, address: Address) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (requests, inbox) = mpsc::channel(QUEUE);
+        let ended = Arc::new(OnceLock::new());
+        let cause = Arc::clone(&ended);
+        let task = tokio::spawn(async move {
+            let (input, output) = tokio::io::split(socket);
+            let (sent, waiters) = mpsc::channel(QUEUE);
+            let (mut inbox, mut waiters) = (inbox, waiters);
+            let ending = tokio::select! {
+                biased;
+                ending = write_requests(output, &mut inbox, sent) => ending,
+                ending = read_replies(input, &mut waiters) => ending,
+            };
+            if let Err(error) = ending {
+                cause.get_or_init(|| error);
+            }
+        });
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            address,
+            fence: AtomicU8::default(),
+            clustered: OnceLock::new(),
+            run_id: OnceLock::new(),
+            requests,
+            scripts: Mutex::default(),
+            ended,
+            task: task.abort_handle(),
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.ended.get().is_none() && !self.requests.is_closed()
+    }
+
+    pub(super) fn close(&self, cause: Error) {
+        self.ended.get_or_init(|| cause);
+        self.task.abort();
+    }
+
+    /// Sends commands back to back. If they go unanswered for `timeout`, the link is closed.
+    pub(crate) async fn send(&self, commands: &[Command], timeout: Duration) -> Result<Vec<Reply>, Failure> {
+        let mut bytes = Vec::new();
+        for command in commands {
+            command.encode(&mut bytes, |digest| !lock(&self.scripts).insert(digest));
+        }
+        let (answer, answered) = oneshot::channel();
+        let limit = commands.iter().map(|command| command.reply_limit).min().unwrap_or(usize::MAX);
+        let request = Request { bytes, waiter: Waiter { replies: commands.len(), limit, answer } };
+        let exchange = async {
+            self.requests.send(request).await.map_err(|_| Failure::Misrouted(self.ending()))?;
+            answered.await.map_err(|_| Failure::Unanswered(self.ending()))
+        };
+        let Ok(replies) = tokio::time::timeout(timeout, exchange).await else {
+            self.close(error!(Unavailable, "no reply in {timeout:?}"));
+            return Err(Failure::Unanswered(self.ending()));
+        };
+        let replies = replies?;
+        for refusal in replies.iter().filter_map(Reply::refusal) {
+            match refusal.split(' ').next().unwrap_or_default() {
+                "NOSCRIPT" => {
+                    lock(&self.scripts).clear();
+                    return Err(Failure::Busy(server_error(refusal)));
+                }
+                // ASK is waited out like TRYAGAIN: our calls span keys, and need them in one place.
+                "ASK" | "TRYAGAIN" | "LOADING" | "BUSY" => return Err(Failure::Busy(server_error(refusal))),
+                "MOVED" | "READONLY" | "CLUSTERDOWN" | "MASTERDOWN" | "UNBLOCKED" | "REDIRECT" => {
+                    return Err(Failure::Misrouted(server_error(refusal)));
+                }
+                _ => {}
+            }
+        }
+        Ok(replies)
+    }
+
+    /// One command, tried once.
+    pub(crate) async fn ask(&self, command: Command, timeout: Duration) -> Result<Reply> {
+        match self.send(&[command], timeout).await {
+            Ok(mut replies) => Ok(replies.swap_remove(0)),
+            Err(Failure::Busy(error) | Failure::Misrouted(error) | Failure::Unanswered(error)) => Err(error),
+        }
+    }
+
+    fn ending(&self) -> Error {
+        self.ended
+            .get()
+            .cloned()
+            .unwrap_or_else(|| error!(Unavailable, "the connection closed"))
+            .at(&self.address)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn broken(cause: std::io::Error) -> Error {
+    error!(Unavailable, "the connection broke: {cause}")
+}
+
+async fn write_requests(
+    mut output: impl AsyncWrite + Unpin,
+    inbox: &mut mpsc::Receiver<Request>,
+    sent: mpsc::Sender<Waiter>,
+) -> Result<()> {
+    while let Some(Request { mut bytes, waiter }) = inbox.recv().await {
+        let mut queued = sent.send(waiter).await.is_ok();
+        // Never wait for room while holding unsent requests: their replies are what makes room.
+        while queued
+            && bytes.len() < READ_SIZE
+            && sent.capacity() > 0
+            && let Ok(next) = inbox.try_recv()
+        {
+            bytes.extend_from_slice(&next.bytes);
+            queued = sent.send(next.waiter).await.is_ok();
+        }
+        output.write_all(&bytes).await.map_err(broken)?;
+        output.flush().await.map_err(broken)?;
+    }
+    Ok(())
+}
+
+async fn read_replies(mut input: impl AsyncRead + Unpin, waiters: &mut mpsc::Receiver<Waiter>) -> Result<()> {
+    let (mut buffer, mut scanner) = (BytesMut::new(), Scanner::default());
+    loop {
+        // Reading comes first, even with no request out, so that a closed connection is seen at once.
+        while buffer.is_empty() {
+            fill(&mut input, &mut buffer).await?;
+        }
+        let Some(waiter) = waiters.recv().await else { return Ok(()) };
+        let mut replies = Vec::with_capacity(waiter.replies);
+        while replies.len() < waiter.replies {
+            match scanner.next(&mut buffer, waiter.limit)? {
+                Some(reply) => replies.push(reply),
+                None => fill(&mut input, &mut buffer).await?,
+            }
+        }
+        // A caller that has stopped waiting needs no answer.
+        drop(waiter.answer.send(replies));
+    }
+}
+
+async fn fill(input: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
+    if buffer.capacity() - buffer.len() < READ_SIZE / 16 {
+        buffer.reserve(READ_SIZE.max(buffer.len()));
+    }
+    match input.read_buf(buffer).await.map_err(broken)? {
+        0 => Err(error!(Unavailable, "the server closed the connection")),
+        _ => Ok(()),
+    }
+}

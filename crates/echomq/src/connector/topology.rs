@@ -1,0 +1,176 @@
+//! Which server holds a slot now: a lone one, a Sentinel service's primary, or a cluster's node.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::command::Command;
+use super::dial::Dialer;
+use super::link::Link;
+use super::resp::Value;
+use super::url::{Address, Target};
+use crate::error::{Result, error};
+use crate::lock;
+
+/// A demoted primary goes on taking writes for a while, so the sentinels are asked this often.
+const SENTINEL_CHECK: Duration = Duration::from_secs(1);
+/// How long one of several nodes may take to say who the primaries are.
+const PROBE: Duration = Duration::from_secs(2);
+
+type Map = Vec<(RangeInclusive<u16>, Address)>;
+type Node = tokio::sync::Mutex<Option<Arc<Link>>>;
+
+#[derive(Default)]
+struct Routes {
+    map: Map,
+    /// When the map was made, unless it has since proved wrong.
+    made: Option<Instant>,
+    /// Whom to ask for the next one: the last to answer comes first.
+    informants: Vec<Address>,
+}
+
+pub(super) struct Topology {
+    pub(super) target: Target,
+    pub(super) dialer: Dialer,
+    routes: Mutex<Routes>,
+    mapping: tokio::sync::Mutex<()>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+}
+
+impl Topology {
+    pub(super) fn new(target: Target, dialer: Dialer) -> Self {
+        let routes = Mutex::new(Routes { informants: target.seeds.clone(), ..Routes::default() });
+        Self { target, dialer, routes, mapping: tokio::sync::Mutex::default(), nodes: Mutex::default() }
+    }
+
+    /// The shared link to the server that holds `slot`.
+    pub(super) async fn link(&self, slot: u16) -> Result<Arc<Link>> {
+        let address = self.address(slot).await?;
+        self.link_to(&address).await.inspect_err(|_| self.forget_routes())
+    }
+
+    pub(super) async fn address(&self, slot: u16) -> Result<Address> {
+        self.refresh().await?;
+        let found = lock(&self.routes).map.iter().find(|(slots, _)| slots.contains(&slot)).cloned();
+        found.map(|(_, address)| address).ok_or_else(|| {
+            self.forget_routes();
+            error!(Unavailable, "no node of the cluster serves slot {slot}")
+        })
+    }
+
+    /// One slot of each primary, as of now.
+    pub(super) async fn shards(&self) -> Result<Vec<u16>> {
+        self.forget_routes();
+        self.refresh().await?;
+        let routes = lock(&self.routes);
+        let shards: HashMap<_, _> =
+            routes.map.iter().map(|(slots, address)| (address, *slots.start())).collect();
+        Ok(shards.into_values().collect())
+    }
+
+    pub(super) fn forget_routes(&self) {
+        lock(&self.routes).made = None;
+    }
+
+    pub(super) async fn dial(&self, address: &Address) -> Result<Link> {
+        let sentinel = self.target.service.is_some() && self.target.seeds.contains(address);
+        let (login, database) = if sentinel {
+            (&self.target.sentinel_login, 0)
+        } else {
+            (&self.target.login, self.target.database)
+        };
+        self.dialer.link(address, login, database).await
+    }
+
+    async fn link_to(&self, address: &Address) -> Result<Arc<Link>> {
+        let node = Arc::clone(lock(&self.nodes).entry(address.clone()).or_default());
+        let mut current = node.lock().await;
+        match current.as_ref().filter(|link| link.is_open()) {
+            Some(link) => Ok(Arc::clone(link)),
+            None => Ok(Arc::clone(current.insert(Arc::new(Box::pin(self.dial(address)).await?)))),
+        }
+    }
+
+    fn is_fresh(&self) -> bool {
+        lock(&self.routes)
+            .made
+            .is_some_and(|made| self.target.service.is_none() || made.elapsed() < SENTINEL_CHECK)
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        if self.is_fresh() {
+            return Ok(());
+        }
+        let _one_at_a_time = self.mapping.lock().await;
+        if self.is_fresh() { Ok(()) } else { Box::pin(self.remap()).await }
+    }
+
+    async fn remap(&self) -> Result<()> {
+        let informants = lock(&self.routes).informants.clone();
+        let patience =
+            if informants.len() > 1 { PROBE.min(self.dialer.timeout) } else { self.dialer.timeout };
+        let mut failure = error!(Invalid, "this needs a server, and the bus is offline");
+        for informant in &informants {
+            // Rotating first means that a caller who gives up does not leave a dead node in front.
+            lock(&self.routes).informants.rotate_left(1);
+            match tokio::time::timeout(patience, self.ask(informant)).await {
+                Ok(Ok((map, nodes))) => {
+                    let mut informants = vec![informant.clone()];
+                    for node in nodes.iter().chain(&self.target.seeds) {
+                        if !informants.contains(node) {
+                            informants.push(node.clone());
+                        }
+                    }
+                    *lock(&self.routes) = Routes { map, made: Some(Instant::now()), informants };
+                    return Ok(());
+                }
+                Ok(Err(error)) => failure = error,
+                Err(_) => failure = error!(Unavailable, "{informant} did not answer in {patience:?}"),
+            }
+        }
+        // With every sentinel down, a primary that has not failed us is still the best guess.
+        match &mut lock(&self.routes).made {
+            Some(made) => *made = Instant::now(),
+            None => return Err(failure),
+        }
+        tracing::warn!(%failure, "no sentinel answers; staying with the last primary");
+        Ok(())
+    }
+
+    /// The map as one server sees it, and the other servers that could be asked.
+    async fn ask(&self, informant: &Address) -> Result<(Map, Vec<Address>)> {
+        let link = self.link_to(informant).await?;
+        let timeout = self.dialer.timeout;
+        if let Some(service) = &self.target.service {
+            let question = Command::read("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+            let primary = link.ask(question, timeout).await?.value()?.optional();
+            let primary =
+                primary.ok_or_else(|| error!(NotFound, "{informant} knows no service {service:?}"))?;
+            return Ok((vec![(0..=u16::MAX, node_address(primary, informant)?)], Vec::new()));
+        }
+        if link.clustered.get() != Some(&true) {
+            return Ok((vec![(0..=u16::MAX, informant.clone())], Vec::new()));
+        }
+        let (mut map, mut nodes) = (Map::new(), Vec::new());
+        for shard in link.ask(Command::read("CLUSTER").arg("SLOTS"), timeout).await?.value()?.items()? {
+            let [first, last, primary, replica] = shard.tuple()?;
+            let primary = node_address(primary, informant)?;
+            map.push((first.count()? as u16..=last.count()? as u16, primary.clone()));
+            nodes.push(primary);
+            nodes.extend(replica.optional().map(|node| node_address(node, informant)).transpose()?);
+        }
+        Ok((map, nodes))
+    }
+}
+
+/// A node that gives no host is on the same one as the server that told us of it.
+fn node_address(node: Value, informant: &Address) -> Result<Address> {
+    let [host, port] = node.tuple()?;
+    let host = match (host.maybe(Value::text)?.filter(|host| !matches!(&**host, "" | "?")), informant) {
+        (Some(host), _) => host.into(),
+        (None, Address::Tcp(host, _)) => Arc::clone(host),
+        (None, Address::Unix(_)) => "localhost".into(),
+    };
+    Ok(Address::Tcp(host, port.count()? as u16))
+}

@@ -1,0 +1,96 @@
+//! One task for each stream and process gathers whatever appends are waiting into one call, in the
+//! order that they came, and adds no wait of its own.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use super::session::{BatchId, Session};
+use super::{Log, MAX_BATCH_BYTES, MAX_BATCH_EVENTS};
+use crate::error::{Result, error, task_failed};
+use crate::live::{Outcome, Part};
+use crate::lock;
+
+const QUEUE: usize = 4096;
+/// A call takes no more appends once it has this many bytes, so that the server is never held for long.
+const CALL_BYTES: usize = 4 << 20;
+/// What an event costs in the queue beyond its fields.
+const EVENT_OVERHEAD: usize = 128;
+
+pub(super) struct Writer {
+    queue: Mutex<Option<mpsc::Sender<Request>>>,
+    /// Bounds the queue in bytes.
+    room: Arc<Semaphore>,
+}
+
+struct Request {
+    part: Part,
+    room: OwnedSemaphorePermit,
+    answer: oneshot::Sender<Result<Sent>>,
+}
+
+pub(super) struct Sent {
+    pub(super) part: Part,
+    pub(super) outcome: Outcome,
+    pub(super) batch: BatchId,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self { queue: Mutex::default(), room: Arc::new(Semaphore::new(2 * MAX_BATCH_BYTES)) }
+    }
+}
+
+impl Log {
+    pub(super) async fn submit(&self, part: Part, bytes: usize) -> Result<Sent> {
+        let weight = bytes + part.events.len() * EVENT_OVERHEAD;
+        let room =
+            Arc::clone(&self.writer.room).acquire_many_owned(weight as u32).await.map_err(task_failed)?;
+        let (answer, answered) = oneshot::channel();
+        self.queue().send(Request { part, room, answer }).await.map_err(task_failed)?;
+        answered
+            .await
+            .map_err(|_| error!(OutcomeUnknown, "the writer's runtime shut down during the append"))?
+    }
+
+    /// Starts the task on first use, and again if its runtime has gone.
+    fn queue(&self) -> mpsc::Sender<Request> {
+        let mut queue = lock(&self.writer.queue);
+        if let Some(queue) = queue.as_ref().filter(|queue| !queue.is_closed()) {
+            return queue.clone();
+        }
+        let (sender, requests) = mpsc::channel(QUEUE);
+        tokio::spawn(gather(Session::new(Arc::clone(&self.tiers), self.minter.clone()), requests));
+        queue.insert(sender).clone()
+    }
+}
+
+async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
+    let (mut parts, mut callers) = (Vec::new(), Vec::new());
+    while let Some(first) = requests.recv().await {
+        let (mut next, mut count, mut bytes) = (Some(first), 0, 0);
+        while let Some(Request { part, room, answer }) = next {
+            if !answer.is_closed() {
+                count += (part.events.len() + part.jobs().len()).max(1);
+                bytes += room.num_permits();
+                parts.push(part);
+                callers.push((answer, room));
+            }
+            next =
+                (count < MAX_BATCH_EVENTS && bytes < CALL_BYTES).then(|| requests.try_recv().ok()).flatten();
+        }
+        if parts.is_empty() {
+            continue;
+        }
+        // A caller that has gone needs no answer.
+        match session.write(&parts).await {
+            Ok((outcomes, batch)) => {
+                for (((answer, _), part), outcome) in callers.drain(..).zip(parts.drain(..)).zip(outcomes) {
+                    drop(answer.send(Ok(Sent { part, outcome, batch: batch.clone() })));
+                }
+            }
+            Err(error) => callers.drain(..).for_each(|(answer, _)| drop(answer.send(Err(error.clone())))),
+        }
+        parts.clear();
+    }
+}

@@ -1,0 +1,158 @@
+//! State that follows the log, and that fails rather than answer with older data than was asked for.
+
+use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Folded;
+use crate::error::{Error, Result, error};
+use crate::event::Event;
+use crate::id::{EntryId, EventId};
+use crate::log::{Query, Step, Steps};
+use crate::reconcile::Tiers;
+
+/// A state that is kept current until its last clone is dropped.
+///
+/// ```
+/// # use echomq::{Event, EventId, Fold};
+/// # #[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)] struct Count(u64);
+/// # impl Fold for Count {
+/// #     const NAME: &str = "count"; const VERSION: u32 = 1; type Event = Event;
+/// #     fn apply(&mut self, _: Event, _: EventId) { self.0 += 1 }
+/// # }
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let orders = echomq::Bus::ephemeral().await?.stream("shop", "orders")?;
+/// let count = orders.fold::<Count>().follow().await?;
+/// let id = orders.append([("sku", "A-1")]).await?;
+/// count.wait_for(id, std::time::Duration::from_secs(5)).await?;
+/// assert_eq!(count.read(|count| count.state.0)?, 1);
+/// # Ok(()) }
+/// ```
+pub struct Projection<S> {
+    folded: Arc<RwLock<Folded<S>>>,
+    status: watch::Receiver<Status>,
+    _task: Arc<AbortOnDropHandle<()>>,
+}
+
+#[derive(Clone, Default)]
+struct Status {
+    reached: EntryId,
+    /// Why it is not following just now.
+    trouble: Option<Error>,
+}
+
+type Apply<S> = fn(&mut Folded<S>, &Event) -> Result<()>;
+
+impl<S: Send + Sync + 'static> Projection<S> {
+    pub(super) fn start(
+        tiers: &Arc<Tiers>,
+        query: Query,
+        folded: Folded<S>,
+        allow_gaps: bool,
+        apply: Apply<S>,
+    ) -> Self {
+        let window = folded.id.map_or(query.window, |id| query.window.after(id));
+        let (report, status) =
+            watch::channel(Status { reached: window.after.unwrap_or_default(), trouble: None });
+        let (steps, name) =
+            (Steps::start(tiers, Query { window, follow: true, ..query }), tiers.name().clone());
+        let folded = Arc::new(RwLock::new(folded));
+        let shared = Arc::clone(&folded);
+        let task = tokio::spawn(async move {
+            let ending = follow(steps, &shared, &report, allow_gaps, apply).await;
+            let error =
+                ending.err().unwrap_or_else(|| error!(Invalid, "it has followed to the end of its range"));
+            report.send_modify(|status| status.trouble = Some(error.at(name)));
+        });
+        Self { folded, status, _task: Arc::new(AbortOnDropHandle::new(task)) }
+    }
+}
+
+async fn follow<S>(
+    mut steps: Steps,
+    folded: &RwLock<Folded<S>>,
+    report: &watch::Sender<Status>,
+    allow_gaps: bool,
+    apply: Apply<S>,
+) -> Result<()> {
+    while let Some(step) = steps.next().await? {
+        match step {
+            Step::Events(events) => {
+                let mut folded = folded.write().unwrap_or_else(PoisonError::into_inner);
+                events.iter().try_for_each(|event| apply(&mut folded, event))?;
+                report.send_modify(|status| {
+                    status.reached = events.last().map_or(status.reached, Event::entry)
+                });
+            }
+            Step::Reached(reached) => drop(report.send_replace(Status { reached, trouble: None })),
+            Step::Interrupted(error) => {
+                report.send_modify(|status| status.trouble = Some(error.at("it has lost its connection")))
+            }
+            Step::Gap(gap) if allow_gaps => tracing::warn!("{gap}"),
+            Step::Gap(gap) => return Err(Error::from_gap(gap)),
+        }
+    }
+    Ok(())
+}
+
+impl<S> Projection<S> {
+    /// Looks at the state. It fails while the state is not following: with `Unavailable` until a lost
+    /// connection is back, and for good after an event that does not decode, or a gap.
+    pub fn read<T>(&self, look: impl FnOnce(&Folded<S>) -> T) -> Result<T> {
+        self.health()?;
+        Ok(self.peek(look))
+    }
+
+    /// Waits until the state includes this event, or fails with `Unavailable` after `timeout`.
+    pub async fn wait_for(&self, id: EventId, timeout: Duration) -> Result<()> {
+        let mut status = self.status.clone();
+        let reached = status.wait_for(|status| status.reached >= id.entry());
+        if tokio::time::timeout(timeout, reached).await.is_ok_and(|waited| waited.is_ok()) {
+            return Ok(());
+        }
+        self.health()?;
+        Err(error!(
+            Unavailable,
+            "the state had reached only {}, and not {id}, after {timeout:?}",
+            self.status.borrow().reached
+        ))
+    }
+
+    pub(super) fn peek<T>(&self, look: impl FnOnce(&Folded<S>) -> T) -> T {
+        look(&self.folded.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Waits until something has happened since this clone last asked. It fails once nothing more can.
+    pub(super) async fn changed(&mut self) -> Result<()> {
+        match self.status.changed().await {
+            Ok(()) => Ok(()),
+            Err(_) => self.health(),
+        }
+    }
+
+    fn health(&self) -> Result<()> {
+        let ended = self.status.has_changed().is_err();
+        match self.status.borrow().trouble.clone() {
+            Some(error) => Err(error),
+            None if ended => {
+                Err(error!(Invalid, "the state stopped following: its fold panicked, or its runtime ended"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl<S> Clone for Projection<S> {
+    fn clone(&self) -> Self {
+        Self { folded: Arc::clone(&self.folded), status: self.status.clone(), _task: Arc::clone(&self._task) }
+    }
+}
+
+impl<S> fmt::Debug for Projection<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Projection").field("reached", &self.status.borrow().reached).finish_non_exhaustive()
+    }
+}
