@@ -88,3 +88,13 @@ async fn an_import_goes_on_when_nobody_reads_its_ids() {
     assert!(testkit::Child::spawn(command).wait().await.success());
     assert_eq!(emq.json("info s").await["total"], 25_000);
 }
+
+#[tokio::test]
+async fn an_append_goes_over_tls_and_waits_for_a_replica() {
+    let Some((server, certs)) = testkit::Valkey::tls().await else { return };
+    let (emq, replica) = (Emq::start().await, server.replica().await);
+    let append =
+        format!("append s a=1 --wait replicas=1 --url {} --cacert '{}'", server.url(), certs.ca.display());
+    emq.ok(&format!("{append} --cert '{}' --cert-key '{}'", certs.cert.display(), certs.key.display())).await;
+    assert_eq!(replica.client().await.run::<u64>(&["XLEN", "emq:{default}:stream:s"]).await, 1);
+}

@@ -116,3 +116,14 @@ async fn what_destroys_data_needs_a_yes() {
     assert_eq!(emq.json("ls").await, Value::Array(Vec::new()));
     assert!(!std::path::Path::new(file.trim()).exists());
 }
+
+#[tokio::test]
+async fn a_moved_archive_serves_reads_once_it_is_attached() {
+    let emq = Emq::start().await;
+    let all = emq.fill("s", 10).await;
+    emq.sweep_down_to("s", 2).await;
+    std::fs::rename(emq.path("archive"), emq.path("moved")).unwrap();
+    emq.run("read s --archive elsewhere").await.fails(4, &["archive"]);
+    emq.ok("archive attach s --continue --archive moved").await;
+    assert_eq!(ids(&emq.rows("read s --archive moved").await), all);
+}
