@@ -50,7 +50,7 @@ pub(crate) fn unescape(text: &str) -> Vec<u8> {
 /// let name: echomq::StreamName = "shop/orders".parse()?;
 /// assert_eq!(name.key(), b"emq:{shop}:stream:orders");
 /// assert_eq!(name, "key:emq:{shop}:stream:orders".parse()?);
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamName(Arc<[u8]>);

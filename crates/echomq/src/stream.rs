@@ -88,8 +88,9 @@ impl Stream {
     }
 
     /// Declares what stays in memory, and makes the stream if it is absent. Nothing moves until a sweep.
+    /// With a new key field, it reads the log once to find each key's last events.
     pub async fn set_policy(&self, policy: Policy) -> Result<()> {
-        self.named(self.log.tiers.set_policy(Some(&policy))).await
+        self.named(self.log.set_policy(&policy)).await
     }
 
     /// Ends archiving and trimming. What is archived stays part of the log.

@@ -43,7 +43,7 @@ pub(crate) struct Manifest {
     pub(crate) retired: Vec<(String, u64)>,
 }
 
-/// A stream that was already being trimmed when it got its policy. Until its first page is archived,
+/// A stream that was already being trimmed when it got its policy. Until its first segment is committed,
 /// what becomes of the entries that it had then is no gap.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Adopting {

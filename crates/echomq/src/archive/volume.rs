@@ -120,7 +120,8 @@ impl Volume {
         let mut next = base.clone();
         next.apply(&record)?;
         if !self.create(&record).await? {
-            return Ok(None);
+            // The rival may die before it tells the server, and then nothing else would show that we are behind.
+            return self.refresh().await.map(|_| None);
         }
         if next.number.is_multiple_of(CHECKPOINT_EVERY)
             && let Err(error) = self.store.put(&self.object(CHECKPOINT), seal(&next)?.into()).await

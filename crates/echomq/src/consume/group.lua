@@ -15,7 +15,7 @@ local RELEASED = '~released'
 
 local function enter()
   local s = survey(STREAM, META)
-  if not s.groups[GROUP] then error(redis.error_reply('NOGROUP')) end
+  if not s.groups[GROUP] then error(redis.error_reply('NOGROUP no such group')) end
   return s, s.groups[GROUP]
 end
 

@@ -22,8 +22,8 @@ static MARK: Script = Script::draining(&[lua::IDS, include_str!("handled.lua")])
 /// # #[tokio::main] async fn main() -> echomq::Result<()> {
 /// # let orders = echomq::Bus::ephemeral().await?.stream("shop", "orders")?;
 /// let (id, mailed) = (orders.append([("sku", "A-1")]).await?, orders.handled("mailer")?);
-/// assert_eq!(mailed.once(id, async { echomq::Result::Ok("sent") }).await?, Some("sent"));
-/// assert_eq!(mailed.once(id, async { echomq::Result::Ok("sent") }).await?, None);
+/// assert_eq!(mailed.once(id, async { Ok::<_, echomq::Error>("sent") }).await?, Some("sent"));
+/// assert_eq!(mailed.once(id, async { Ok::<_, echomq::Error>("sent") }).await?, None);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 local s, start = survey(STREAM, META), ARGV[3]
 local made = not s.groups[GROUP]
 if made then
-  if start == 'existing' then return redis.error_reply('NOGROUP') end
+  if start == 'existing' then return redis.error_reply('NOGROUP no such group') end
   if ARGV[4] ~= '1' then redis.call('UNLINK', STATE, OWED, HELD, TRIES, COPIES) end
   if start == 'new' then
     redis.call('XGROUP', 'CREATE', STREAM, GROUP, s.top, 'MKSTREAM', 'ENTRIESREAD', s.added)

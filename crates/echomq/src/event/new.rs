@@ -26,7 +26,7 @@ const MAX_JSON_DEPTH: usize = 128;
 /// let by_hand = NewEvent::new().field("sku", "A-1").json_field("quantity", "3")?;
 /// let typed = NewEvent::encode(&Placed { sku: "A-1", quantity: 3 })?;
 /// assert!(by_hand.fields().eq(typed.fields()));
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, Default)]
 pub struct NewEvent {

@@ -13,7 +13,7 @@ const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnop
 /// ```
 /// let id: echomq::BrandedId = "USR0KHTOWnGLuC".parse()?;
 /// assert_eq!((id.brand(), id.snowflake().get()), ("USR", 274557032793636864));
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BrandedId {

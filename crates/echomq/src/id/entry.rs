@@ -117,7 +117,7 @@ impl fmt::Debug for EntryId {
 /// let id: EventId = "EVT000xY9Wvvcd".parse()?;
 /// assert_eq!(id, "1704117200000-1620567".parse()?);
 /// assert_eq!(id.to_string(), "EVT000xY9Wvvcd");
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct EventId {

@@ -21,7 +21,7 @@ const LAST_NODE: u16 = 1023;
 /// let flake = echomq::Snowflake::new(209715201620567)?;
 /// assert_eq!(flake.time().to_string(), "2024-01-01T13:53:20Z");
 /// assert_eq!(flake.entry().to_string(), "1704117200000-1620567");
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Snowflake(u64);
@@ -95,7 +95,7 @@ impl fmt::Display for Snowflake {
 /// ```
 /// let minter = echomq::Minter::for_node(7)?;
 /// assert!(minter.mint()? < minter.mint()?);
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Minter {

@@ -72,7 +72,7 @@ impl From<SystemTime> for At {
 /// let window = Window::ALL.after(seen).before(Timestamp::now());
 /// assert!(!window.contains(seen));
 /// assert!(Window::from(seen..).contains(seen));
-/// # echomq::Result::Ok(())
+/// # Ok::<(), echomq::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {

@@ -133,7 +133,7 @@ impl Log {
             part = sent.part;
             match sent.outcome {
                 Outcome::Refused(error) => return Err(error),
-                Outcome::HeadsBehind => drop(Box::pin(super::heads::catch_up(&self.tiers)).await?),
+                Outcome::HeadsBehind => Box::pin(super::heads::catch_up(&self.tiers)).await?,
                 Outcome::JobIdTaken => {}
                 Outcome::Landed { ids, known_jobs } => {
                     if let Some(durability) = durability {

@@ -73,7 +73,7 @@ pub(super) async fn plan(tiers: &Arc<Tiers>, view: &View, key: Bytes) -> Result<
 
 /// Makes the heads complete through the top as of now. They cover the events that exist: a gap is
 /// for readers to report.
-pub(super) async fn catch_up(tiers: &Arc<Tiers>) -> Result<View> {
+pub(super) async fn catch_up(tiers: &Arc<Tiers>) -> Result<()> {
     let view = tiers.reconcile().await?;
     let (field, Some(epoch)) = (key_field(&view)?, &view.facts.epoch) else {
         tiers.volume_for(&view.facts)?;
@@ -102,10 +102,16 @@ pub(super) async fn catch_up(tiers: &Arc<Tiers>) -> Result<View> {
             Step::Gap(_) | Step::Interrupted(_) => {}
         }
     }
-    Ok(view.clone())
+    Ok(())
 }
 
 impl Log {
+    /// The heads are built now, so that a sweep which discards finds them able to follow.
+    pub(crate) async fn set_policy(&self, policy: &crate::Policy) -> Result<()> {
+        self.tiers.set_policy(Some(policy)).await?;
+        if policy.get_key_field().is_some() { catch_up(&self.tiers).await } else { Ok(()) }
+    }
+
     /// The key field, and the id of a key's last event, even if that event is no longer kept.
     pub(crate) async fn key_head(&self, key: &[u8]) -> Result<(String, Option<EntryId>)> {
         let view = self.tiers.view(Some(EntryId::MAX)).await?;

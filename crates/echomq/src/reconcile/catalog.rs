@@ -56,8 +56,13 @@ impl Catalog {
     pub(crate) async fn all(&self) -> Result<BTreeSet<StreamName>> {
         let mut names = self.governed().await?;
         if !self.connector.is_offline() {
+            let keys = self.connector.scan("*", Some("stream")).await?;
+            // Dead letters are kept in streams too.
+            let ours = |key: &[u8]| key.starts_with(b"emq:{") && key.ends_with(b":dead");
             names.extend(
-                self.connector.scan("*", Some("stream")).await?.iter().flat_map(StreamName::from_key),
+                keys.iter()
+                    .flat_map(StreamName::from_key)
+                    .filter(|name| name.queue().is_some() || !ours(name.key())),
             );
         }
         Ok(names)

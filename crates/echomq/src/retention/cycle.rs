@@ -175,7 +175,10 @@ impl Slices<'_> {
                 continue;
             }
             let end = page.events.last().filter(|_| !page.whole).map_or(top, Event::entry);
-            self.tally.page(&page.facts, page.events.len(), end);
+            if self.tally.page(&page.facts, page.events.len(), end) {
+                events.clear();
+                bytes = 0;
+            }
             bytes += page
                 .events
                 .iter()

@@ -30,9 +30,13 @@ impl Tally {
         first_read.is_none_or(|first| first > facts.edge())
     }
 
-    /// Takes in a page of `count` entries that ends at `end`.
-    pub(super) fn page(&mut self, facts: &Facts, count: usize, end: EntryId) {
-        if let Some(adopting) = self.adopting.take() {
+    /// Takes in a page of `count` entries that ends at `end`. Returns whether the history now begins
+    /// with this page: while a stream is being adopted, its producer is trimming right where we start
+    /// to read, and the history begins where we get ahead of it.
+    pub(super) fn page(&mut self, facts: &Facts, count: usize, end: EntryId) -> bool {
+        let overtaken = facts.edge() >= self.after && facts.removed() > self.accounted;
+        let adopting = self.adopting.filter(|adopting| overtaken && self.after <= adopting.top);
+        if let Some(adopting) = adopting {
             self.accounted = facts.removed().min(adopting.added);
             self.floor = facts.edge().min(adopting.top);
             self.after = self.after.max(self.floor);
@@ -45,6 +49,7 @@ impl Tally {
         }
         self.accounted += count as u64;
         self.after = self.after.max(end);
+        adopting.is_some()
     }
 
     /// Closes the count once everything through the top of `start` has been read. What is still
@@ -71,6 +76,7 @@ impl Tally {
 
     /// What to commit with the entries read since the last call.
     pub(super) fn changes(&mut self) -> Vec<Change> {
+        self.adopting = None;
         let tally = Change::Tally { accounted: self.accounted, settled: self.settled, floor: self.floor };
         self.gaps.drain(..).map(Change::Gap).chain([tally]).collect()
     }

@@ -83,9 +83,8 @@ async fn follow<S>(
             Step::Events(events) => {
                 let mut folded = folded.write().unwrap_or_else(PoisonError::into_inner);
                 events.iter().try_for_each(|event| apply(&mut folded, event))?;
-                report.send_modify(|status| {
-                    status.reached = events.last().map_or(status.reached, Event::entry)
-                });
+                let reached = folded.id.map(EventId::entry).unwrap_or_default();
+                report.send_replace(Status { reached, trouble: None });
             }
             Step::Reached(reached) => drop(report.send_replace(Status { reached, trouble: None })),
             Step::Interrupted(error) => {
