@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 
 use crate::failure::{Failure, Result, failure};
 use crate::output::{Printer, Style, notice, printable};
+use crate::serve::Databases;
 use crate::time::{self, DateOrder, Locale};
 
 #[derive(clap::Args)]
@@ -79,6 +80,11 @@ impl Context {
 
     pub async fn bus(&self) -> Result<Bus> {
         Ok(self.builder()?.connect().await?)
+    }
+
+    /// This bus, and its like for any other database number.
+    pub fn databases(&self, bus: Bus) -> Result<Databases> {
+        Ok(Databases::new(bus, self.builder()?, self.url.as_deref()))
     }
 
     /// A stream that need not exist yet.

@@ -6,7 +6,8 @@ use tracing::Level;
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::{logging, serve, shutdown, time};
+use crate::serve::Daemon;
+use crate::{logging, shutdown, time};
 
 /// Archive and trim every stream that has a policy, until SIGINT or SIGTERM
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ pub struct Serve {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Speak RESP here: any Redis client's range reads then see archived history too
+    #[arg(long, value_name = "ADDR")]
+    resp: Option<String>,
     /// How often to look at each stream
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
     tick: Duration,
@@ -29,6 +33,16 @@ impl Serve {
     pub async fn run(self, context: &Context) -> Result {
         logging::daemon(self.log_level, context.json)?;
         let stop = shutdown::on_signal()?;
-        serve::run(context.bus().await?, self.tick, self.http.as_deref(), stop).await
+        let bus = context.bus().await?;
+        let mut daemon = Daemon::new(bus.clone());
+        if let Some(address) = &self.http {
+            let url = daemon.http(address).await?;
+            tracing::info!("listening on {url}");
+        }
+        if let Some(address) = &self.resp {
+            let url = daemon.resp(address, context.databases(bus)?).await?;
+            tracing::info!("listening on {url}");
+        }
+        daemon.run(self.tick, stop).await
     }
 }

@@ -1,38 +1,58 @@
-//! The daemon: the archiver, and HTTP endpoints beside it, until it is told to stop.
+//! The daemon: the archiver, with the console, the metrics and the gateway beside it, until it is told to stop.
 
+mod gateway;
 mod metrics;
 
 use std::time::Duration;
 
 use echomq::Bus;
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use gateway::Databases;
+
 use crate::failure::{Result, failure};
 
-pub async fn run(bus: Bus, tick: Duration, http: Option<&str>, stop: CancellationToken) -> Result {
-    // The recorder must be in place before the archiver registers its counters.
-    let http = match http {
-        Some(address) => Some((listen(address).await?, metrics::router(bus.clone())?)),
-        None => None,
-    };
-    let archiver = bus.archiver().tick(tick).spawn();
-    tracing::info!(server = bus.connector().url(), store = bus.archive_url(), "sweeping");
-    match http {
-        // Waiting for open requests would let one slow client hold up the stop.
-        Some((listener, router)) => {
-            stop.run_until_cancelled(axum::serve(listener, router).into_future()).await.transpose()?;
-        }
-        None => stop.cancelled().await,
+pub struct Daemon {
+    bus: Bus,
+    servers: Vec<BoxFuture<'static, Result>>,
+}
+
+impl Daemon {
+    pub fn new(bus: Bus) -> Self {
+        Self { bus, servers: vec![std::future::pending().boxed()] }
     }
-    tracing::info!("stopping");
-    Ok(archiver.stop().await?)
+
+    /// Adds the console and the metrics, and gives the console's URL.
+    pub async fn http(&mut self, address: &str) -> Result<String> {
+        let listener = listen(address).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let router = metrics::router(self.bus.clone())?;
+        self.servers.push(async { Ok(axum::serve(listener, router).await?) }.boxed());
+        Ok(url)
+    }
+
+    /// Adds the gateway, and gives its URL.
+    pub async fn resp(&mut self, address: &str, databases: Databases) -> Result<String> {
+        let listener = listen(address).await?;
+        let url = format!("redis://{}", listener.local_addr()?);
+        self.servers.push(gateway::Gateway::new(listener, databases).await?.run().boxed());
+        Ok(url)
+    }
+
+    pub async fn run(self, tick: Duration, stop: CancellationToken) -> Result {
+        let archiver = self.bus.archiver().tick(tick).spawn();
+        tracing::info!(server = self.bus.connector().url(), store = self.bus.archive_url(), "sweeping");
+        // Waiting for open requests would let one slow client hold up the stop.
+        stop.run_until_cancelled(try_join_all(self.servers)).await.transpose()?;
+        tracing::info!("stopping");
+        Ok(archiver.stop().await?)
+    }
 }
 
 async fn listen(address: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
-    let listener =
-        listener.map_err(|cause| failure!(Failed, "cannot listen on {address} (HOST:PORT): {cause}"))?;
-    tracing::info!("listening on http://{}", listener.local_addr()?);
-    Ok(listener)
+    listener.map_err(|cause| failure!(Failed, "cannot listen on {address} (HOST:PORT): {cause}"))
 }

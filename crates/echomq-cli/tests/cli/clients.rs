@@ -14,7 +14,7 @@ fn works(program: &PathBuf, arguments: [&str; 2]) -> bool {
     output.is_ok_and(|output| output.status.success())
 }
 
-fn node_modules() -> PathBuf {
+pub fn node_modules() -> PathBuf {
     workspace().join(".tools/node/node_modules")
 }
 
@@ -23,9 +23,9 @@ pub fn python_with(module: &str) -> Option<PathBuf> {
     works(&python, ["-c", &format!("import {module}")]).then_some(python).or_else(|| testkit::skip(module))
 }
 
-fn node() -> Option<PathBuf> {
+pub fn node_with(module: &str) -> Option<PathBuf> {
     let node = testkit::program("node")?;
-    works(&node, ["-e", "require('iovalkey')"]).then_some(node).or_else(|| testkit::skip("iovalkey"))
+    works(&node, ["-e", &format!("require({module:?})")]).then_some(node).or_else(|| testkit::skip(module))
 }
 
 async fn example(emq: &Emq, program: &PathBuf, script: &str, arguments: &str) -> String {
@@ -37,7 +37,7 @@ async fn example(emq: &Emq, program: &PathBuf, script: &str, arguments: &str) ->
 
 #[tokio::test]
 async fn python_and_node_append_branded_events_and_share_a_group_with_emq() {
-    let (Some(python), Some(node)) = (python_with("valkey"), node()) else { return };
+    let (Some(python), Some(node)) = (python_with("valkey"), node_with("iovalkey")) else { return };
     let emq = Emq::start().await;
     let clients = [(python, "python/events.py"), (node, "node/events.js")];
     for (program, script) in &clients {

@@ -5,6 +5,7 @@ mod archive;
 mod clients;
 mod consume;
 mod follow;
+mod gateway;
 mod harness;
 mod input;
 mod output;

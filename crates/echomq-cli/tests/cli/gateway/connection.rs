@@ -1,0 +1,110 @@
+//! What passes through, and how a connection ends.
+
+use tokio::io::AsyncWriteExt;
+
+use super::{Gateway, Wire, await_blocked, secrets, swept};
+
+#[tokio::test]
+async fn transactions_and_scripts_see_the_live_tier() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    assert_eq!(client.ask("MULTI; XRANGE s - +; EXEC; XRANGE s - +").await, "+OK\\r\\n");
+    assert_eq!(client.reply().await, "+QUEUED\\r\\n");
+    assert_eq!([secrets(&client.reply().await), secrets(&client.reply().await)], [1, 5]);
+    assert_eq!(secrets(&client.ask("EVAL return(redis.call('XRANGE','s','-','+')) 0").await), 1);
+    emq.ok("policy rm key:s").await;
+    let later = Gateway::start(&emq).await;
+    assert_eq!(secrets(&later.client().await.ask("XRANGE s - +").await), 5);
+}
+
+#[tokio::test]
+async fn a_subscriber_gets_its_messages_and_still_reads_history() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let mut publisher = gateway.client().await;
+    for protocol in [2, 3] {
+        let mut client = gateway.client().await;
+        client.ask(&format!("HELLO {protocol}")).await;
+        client.send("SUBSCRIBE a b; PSUBSCRIBE c*; SUBSCRIBE; PING; XRANGE s - +").await;
+        for expected in ["subscribe", "subscribe", "psubscribe", "-err", "pong"] {
+            assert!(client.reply().await.to_lowercase().contains(expected));
+        }
+        assert_eq!(secrets(&client.reply().await), if protocol == 3 { 5 } else { 0 });
+        publisher.ask("PUBLISH cat hello").await;
+        client.send("UNSUBSCRIBE; PUNSUBSCRIBE; UNSUBSCRIBE; XRANGE s - +").await;
+        for expected in ["hello", "unsubscribe", "unsubscribe", "punsubscribe", "unsubscribe"] {
+            assert!(client.reply().await.contains(expected));
+        }
+        assert_eq!(secrets(&client.reply().await), 5);
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_turns_replies_off_is_only_relayed() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    assert_eq!(secrets(&client.ask("CLIENT REPLY SKIP; XADD s 6 f secret; XRANGE s 5 +").await), 2);
+    assert_eq!(client.ask("PING").await, "+PONG\\r\\n");
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_is_answered_and_unblocked() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    for command in ["BLPOP list 0", "XREAD BLOCK 0 STREAMS s 5"] {
+        let mut client = gateway.client().await;
+        client.send(command).await;
+        await_blocked(&emq, 1).await;
+        drop(client);
+        await_blocked(&emq, 0).await;
+    }
+    let mut client = gateway.client().await;
+    client.write(b"xrange s - '+'\r\nPING\n").await;
+    client.0.shutdown().await.unwrap();
+    let replies = client.rest().await;
+    assert!(secrets(&replies) == 5 && replies.ends_with("+PONG\r\n"), "{replies}");
+}
+
+#[tokio::test]
+async fn bad_input_closes_that_connection_with_an_error() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let (mut bystander, mut silent) = (gateway.client().await, gateway.client().await);
+    silent.write(b"*2\r\n$4\r\nEC").await;
+    for input in [
+        "*9999999999\r\n",
+        "*1\r\n$9223372036854775807\r\n",
+        "*1\r\n$70000000\r\n",
+        "*1\r\n$-1\r\n",
+        "*1\r\n$1\r\nabc",
+        "GET \"a\r\n",
+        &"*1\r\n".repeat(50_000),
+        &"a".repeat(100_000),
+    ] {
+        let mut client = gateway.client().await;
+        client.write(format!("PING\r\n{input}").as_bytes()).await;
+        let replies = client.rest().await;
+        assert!(replies.starts_with("+PONG\r\n-ERR Protocol error: "), "{replies}");
+    }
+    assert_eq!(secrets(&bystander.ask("XRANGE s - +").await), 5);
+}
+
+#[tokio::test]
+async fn missing_history_is_an_error_and_never_a_short_answer() {
+    let emq = swept().await;
+    let mut direct = Wire::connect(emq.server.port()).await;
+    direct.ask("XADD s 6 f lost").await;
+    direct.ask("XADD s MAXLEN 1 7 f secret").await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    assert!(client.ask("XRANGE s - +").await.starts_with("-NOHISTORY"));
+    assert_eq!(secrets(&client.ask("XRANGE s - 4").await), 4);
+
+    for segment in emq.ok("archive files key:s").await.lines() {
+        std::fs::remove_file(segment).unwrap();
+    }
+    let uncached = Gateway::start(&emq).await;
+    assert!(uncached.client().await.ask("XRANGE s - 4").await.starts_with("-NOHISTORY"));
+}
