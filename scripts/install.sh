@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing, and says so. Whatever can go into the ignored folder .tools does.
 #   server  a Valkey server
-#   test    that, and what some tests need: MinIO, Redis 7, NATS, Chromium, DuckDB, stock clients
+#   test    that, and what some tests need: MinIO, Redis 7, NATS, Chromium and its driver, DuckDB, stock clients
 #   lint    the Python and JavaScript linters
 set -eu
 cd "$(dirname "$0")/.."
@@ -46,6 +46,7 @@ server) server ;;
 test)
     server
     clients
+    optional from_npm playwright-core@1
     optional s3_server minio-server
     optional from_pypi 'duckdb~=1.1'
     [ -x /usr/bin/redis-server ] || optional from_debian redis-server
@@ -54,7 +55,7 @@ test)
 lint)
     clients
     for package in ruff mypy; do from_pypi $package; done
-    for package in @eslint/js@9 globals@16 eslint@9 typescript@5 @types/node@20; do from_npm $package; done
+    for package in @eslint/js@9 globals@16 eslint@9 typescript@5 @types/node@20 playwright-core@1; do from_npm $package; done
     ;;
 *) echo "usage: $0 server|test|lint" >&2 && exit 2 ;;
 esac

@@ -1,6 +1,7 @@
 //! Field names given in flags: they match regardless of case when only one name fits.
 
-use echomq::{Event, Field};
+use echomq::{Event, Events, Field};
+use futures::TryStreamExt;
 
 use crate::failure::{Result, failure};
 
@@ -34,34 +35,46 @@ pub fn names<'a>(fields: impl Iterator<Item = Field<'a>>) -> String {
 /// A field that some events may lack, but not all: that is a mistyped name.
 pub struct Wanted {
     name: String,
-    seen: bool,
-    first_miss: Option<String>,
+    spelling: Option<String>,
 }
 
 impl Wanted {
     pub fn new(name: String) -> Self {
-        Self { name, seen: false, first_miss: None }
+        Self { name, spelling: None }
     }
 
+    /// As it was given.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn value_in<'a>(&mut self, event: &'a Event) -> Result<Option<Field<'a>>> {
-        let found = find(|| event.fields(), &self.name).map_err(|failure| failure.at(event.id()))?;
-        self.seen |= found.is_some();
-        if !self.seen {
-            self.first_miss.get_or_insert_with(|| names(event.fields()));
-        }
-        Ok(found)
+    /// As the events have it, once that is [settled](settle).
+    pub fn spelling(&self) -> &str {
+        self.spelling.as_deref().unwrap_or(&self.name)
     }
 
-    pub fn check_seen(&self) -> Result {
-        match self.first_miss.as_ref().filter(|_| !self.seen) {
-            Some(names) => {
-                Err(failure!(Usage, "no event has a field {:?}; the first one has: {names}", self.name))
-            }
-            None => Ok(()),
+    pub fn value_in<'a>(&self, event: &'a Event) -> Option<Field<'a>> {
+        event.fields().find(|field| field.name() == self.spelling().as_bytes())
+    }
+}
+
+/// Takes each name's spelling from the first event that has it, since the archive picks columns by exact name.
+pub async fn settle(mut unseen: Vec<&mut Wanted>, mut events: Events) -> Result {
+    let mut first = None;
+    while !unseen.is_empty()
+        && let Some(event) = events.try_next().await?
+    {
+        first.get_or_insert_with(|| names(event.fields()));
+        for wanted in &mut unseen {
+            let found = find(|| event.fields(), &wanted.name).map_err(|failure| failure.at(event.id()))?;
+            wanted.spelling = found.map(|field| String::from_utf8_lossy(field.name()).into_owned());
         }
+        unseen.retain(|wanted| wanted.spelling.is_none());
+    }
+    match unseen.first().zip(first) {
+        Some((wanted, names)) => {
+            Err(failure!(Usage, "no event has a field {:?}; the first one has: {names}", wanted.name))
+        }
+        None => Ok(()),
     }
 }

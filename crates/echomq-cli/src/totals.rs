@@ -57,8 +57,13 @@ impl Totals {
         Self { by, columns, keyed: BTreeMap::new(), keyless }
     }
 
+    /// The fields that it reads.
+    pub fn fields(&mut self) -> impl Iterator<Item = &mut Wanted> {
+        self.by.iter_mut().chain(self.columns.iter_mut().map(|(_, wanted)| wanted))
+    }
+
     pub fn add(&mut self, event: &Event) -> Result {
-        let row = match self.by.as_mut().map(|by| by.value_in(event)).transpose()?.flatten() {
+        let row = match self.by.as_ref().and_then(|by| by.value_in(event)) {
             None => &mut self.keyless,
             Some(key) => match self.keyed.get_mut(key.value()) {
                 Some(row) => row,
@@ -69,8 +74,8 @@ impl Totals {
             },
         };
         row.count += 1;
-        for ((measure, wanted), total) in self.columns.iter_mut().zip(&mut row.values) {
-            let Some(field) = wanted.value_in(event)? else { continue };
+        for ((measure, wanted), total) in self.columns.iter().zip(&mut row.values) {
+            let Some(field) = wanted.value_in(event) else { continue };
             let text = field.value().trim_ascii();
             if text.is_empty() || text == b"null" && field.json().is_some() {
                 continue;
@@ -93,10 +98,6 @@ impl Totals {
 
     /// Events without the key come first, under `null`.
     pub fn print(&self, printer: &mut Printer) -> Result {
-        self.by
-            .iter()
-            .chain(self.columns.iter().map(|(_, wanted)| wanted))
-            .try_for_each(Wanted::check_seen)?;
         let keyless = (self.by.is_none() || self.keyless.count > 0).then_some((None, &self.keyless));
         for (key, row) in keyless.into_iter().chain(self.keyed.iter().map(|(key, row)| (Some(key), row))) {
             let values = self.columns.iter().zip(&row.values).map(|((measure, wanted), value)| {

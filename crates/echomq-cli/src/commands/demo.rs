@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use echomq::{Bus, EventId, MAX_BATCH_EVENTS, NewEvent, Policy, Stream, Window};
+use echomq::{Bus, EventId, Fold, MAX_BATCH_EVENTS, NewEvent, Policy, Stream};
 use futures::TryStreamExt;
 use indicatif::HumanCount;
+use serde::{Deserialize, Serialize};
 
 use crate::failure::{Result, failure};
 use crate::output::say;
+use crate::serve::{Daemon, Databases, Guard};
+use crate::shutdown;
 
 const REGIONS: [&str; 3] = ["americas", "asia", "europe"];
+const ANY_PORT: &str = "127.0.0.1:0";
 
 /// The whole story on a throwaway server: append, archive, trim, read back, travel in time
 #[derive(clap::Args)]
@@ -21,6 +25,9 @@ pub struct Demo {
     #[arg(long, value_name = "N", default_value_t = 200_000)]
     #[arg(value_parser = clap::value_parser!(u32).range(1000..=10_000_000))]
     events: u32,
+    /// Then leave the data up, with the console and the gateway, until Ctrl-C
+    #[arg(long)]
+    serve: bool,
 }
 
 /// The same number always gives the same order, so the replay is checked without a copy of the log.
@@ -58,6 +65,9 @@ impl Demo {
         read_across_the_seam(&orders, &ids, total - kept).await?;
         replay(&orders, &ids).await?;
         travel(&orders, ids[total / 2]).await?;
+        if self.serve {
+            return browse(bus, &orders).await;
+        }
         step("Next: emq append mine --file events.csv, then emq --help")
     }
 }
@@ -114,25 +124,49 @@ async fn replay(orders: &Stream, ids: &[EventId]) -> Result {
     say(format_args!("   All {} events match, in {}", count(seen), pace(seen, start.elapsed())))
 }
 
-async fn travel(orders: &Stream, halfway: EventId) -> Result {
-    #[derive(serde::Deserialize)]
-    struct Sale {
-        region: String,
-        cents: u64,
+#[derive(Deserialize)]
+struct Sale {
+    region: String,
+    cents: u64,
+}
+
+/// Cents by region.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Revenue(BTreeMap<String, u64>);
+
+impl Fold for Revenue {
+    const NAME: &str = "revenue";
+    const VERSION: u32 = 1;
+    const FIELDS: Option<&[&str]> = Some(&["region", "cents"]);
+    type Event = Sale;
+
+    fn apply(&mut self, sale: Sale, _: EventId) {
+        *self.0.entry(sale.region).or_default() += sale.cents;
     }
+}
+
+async fn travel(orders: &Stream, halfway: EventId) -> Result {
     step("5. Fold the log into revenue by region, now and as of a past instant")?;
     let past = halfway.time().ok_or_else(|| failure!(Failed, "{halfway} has no time"))?;
-    for (when, window) in
-        [(format!("as of {past:.3}"), Window::from(..=past)), ("now".to_owned(), Window::ALL)]
+    let (then, now) = (orders.fold::<Revenue>().as_of(past).await?, orders.fold::<Revenue>().await?);
+    for (when, Revenue(revenue)) in [(format!("as of {past:.3}"), then.state), ("now".to_owned(), now.state)]
     {
-        let (mut events, mut revenue) = (orders.read(window), BTreeMap::<_, u64>::new());
-        while let Some(event) = events.try_next().await? {
-            let Sale { region, cents } = event.decode()?;
-            *revenue.entry(region).or_default() += cents;
-        }
         let show =
             |(region, cents): (_, u64)| format!("  {region} {}.{:02}", HumanCount(cents / 100), cents % 100);
         say(format_args!("   {when:30}{}", revenue.into_iter().map(show).collect::<String>()))?;
     }
     Ok(())
+}
+
+async fn browse(bus: Bus, orders: &Stream) -> Result {
+    let stop = shutdown::on_signal()?;
+    orders.set_policy(orders.policy().await?.unwrap_or_default().key_field("sku")).await?;
+    let mut daemon = Daemon::new(bus.clone());
+    let console = daemon.http(ANY_PORT, Guard::default()).await?;
+    let gateway = daemon.resp(ANY_PORT, Databases::new(bus, Bus::builder(), None)).await?;
+    step("6. Look around. Ctrl-C ends it, and deletes the data")?;
+    say(format_args!("   The console: {console}"))?;
+    let key = orders.name().key().escape_ascii();
+    say(format_args!("   Any client:  valkey-cli -u {gateway} XRANGE '{key}' - + COUNT 3"))?;
+    daemon.run(Duration::from_secs(1), stop).await
 }

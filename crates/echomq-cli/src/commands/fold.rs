@@ -3,8 +3,8 @@
 use super::table::History;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::field::Wanted;
-use crate::output::Style;
+use crate::field::{self, Wanted};
+use crate::output::{Style, notice, progress};
 use crate::totals::{Measure, Totals};
 
 /// Count the events of each key, with exact sums, minimums and maximums
@@ -36,7 +36,15 @@ impl Fold {
             .into_iter()
             .flat_map(|(measure, names)| names.into_iter().map(move |name| (measure, Wanted::new(name))));
         let mut totals = Totals::new(self.by.map(Wanted::new), columns.collect());
-        self.history.replay(context, |event| totals.add(event)).await?;
+        let replay = self.history.open(context).await?;
+        let spinner = progress::spinner("replaying");
+        field::settle(totals.fields().collect(), replay.events()).await?;
+        let mut events = replay.events().needing(totals.fields().map(|wanted| wanted.spelling().to_owned()));
+        while let Some(batch) = events.next_batch().await? {
+            batch.iter().try_for_each(|event| totals.add(event))?;
+        }
+        drop(spinner);
+        events.gaps().iter().for_each(notice);
         let mut printer = context.printer(self.style);
         totals.print(&mut printer)?;
         printer.finish()

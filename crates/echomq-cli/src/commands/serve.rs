@@ -6,18 +6,20 @@ use tracing::Level;
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::serve::Daemon;
+use crate::serve::{Daemon, Guard};
 use crate::{logging, shutdown, time};
 
 /// Archive and trim every stream that has a policy, until SIGINT or SIGTERM
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  emq serve --url redis://localhost --archive s3://acme/events --http 127.0.0.1:9090"
+    after_help = "Example:\n  emq serve --url redis://localhost --archive s3://acme/events --http 127.0.0.1:8390 --resp 127.0.0.1:6390"
 )]
 pub struct Serve {
-    /// Serve /healthz, /readyz and /metrics here
+    /// Serve the console, /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    #[command(flatten)]
+    guard: Guard,
     /// Speak RESP here: any Redis client's range reads then see archived history too
     #[arg(long, value_name = "ADDR")]
     resp: Option<String>,
@@ -36,7 +38,7 @@ impl Serve {
         let bus = context.bus().await?;
         let mut daemon = Daemon::new(bus.clone());
         if let Some(address) = &self.http {
-            let url = daemon.http(address).await?;
+            let url = daemon.http(address, self.guard).await?;
             tracing::info!("listening on {url}");
         }
         if let Some(address) = &self.resp {

@@ -1,12 +1,10 @@
 //! `emq table`.
 
-use std::collections::BTreeMap;
-
-use echomq::{EntryId, Event, StreamName, Window};
+use echomq::{At, EntryId, Events, Stream, StreamName, Window};
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::field::Wanted;
+use crate::field::{self, Wanted};
 use crate::output::{Style, notice, progress};
 
 /// Print the latest event for each key, sorted by key
@@ -36,38 +34,50 @@ pub struct History {
 }
 
 impl History {
-    pub async fn replay(&self, context: &Context, mut apply: impl FnMut(&Event) -> Result) -> Result {
-        // With a start, history that has expired is an error rather than a state made from part of the log.
-        let mut window = Window::ALL.after(EntryId::MIN);
-        if let Some(text) = &self.as_of {
-            window = window.through(context.locale().as_of(text)?);
-        }
-        let mut events = context.existing(&self.stream).await?.read(window);
-        if self.allow_gaps {
-            events = events.allow_gaps();
-        }
-        let _spinner = progress::spinner("replaying");
-        while let Some(batch) = events.next_batch().await? {
-            batch.iter().try_for_each(&mut apply)?;
-        }
-        events.gaps().iter().for_each(notice);
-        Ok(())
+    pub async fn open(&self, context: &Context) -> Result<Replay> {
+        let as_of = self.as_of.as_ref().map(|text| context.locale().as_of(text)).transpose()?;
+        Ok(Replay {
+            stream: context.existing(&self.stream).await?,
+            as_of: as_of.unwrap_or(EntryId::MAX.into()),
+            allow_gaps: self.allow_gaps,
+        })
+    }
+}
+
+pub struct Replay {
+    stream: Stream,
+    as_of: At,
+    allow_gaps: bool,
+}
+
+impl Replay {
+    /// With a start, history that has expired is an error rather than a state made from part of the log.
+    fn window(&self) -> Window {
+        Window::ALL.after(EntryId::MIN).through(self.as_of)
+    }
+
+    pub fn events(&self) -> Events {
+        let events = self.stream.read(self.window());
+        if self.allow_gaps { events.allow_gaps() } else { events }
     }
 }
 
 impl Table {
     pub async fn run(self, context: &Context) -> Result {
-        let (mut by, mut latest) = (Wanted::new(self.by), BTreeMap::new());
-        let keep = |event: &Event| {
-            if let Some(key) = by.value_in(event)? {
-                latest.insert(key.value().to_vec(), event.detached());
-            }
-            Ok(())
-        };
-        self.history.replay(context, keep).await?;
-        by.check_seen()?;
+        let (replay, mut by) = (self.history.open(context).await?, Wanted::new(self.by));
+        let spinner = progress::spinner("replaying");
+        field::settle(vec![&mut by], replay.events()).await?;
+        let table = replay.stream.table(by.spelling()).as_of(replay.as_of);
+        let rows = if replay.allow_gaps { table.allow_gaps() } else { table }.await?.state;
+        if replay.allow_gaps {
+            // A table does not say which gaps it passed, and a read of no fields is cheap.
+            let mut events = replay.events().needing([""; 0]);
+            while events.next_batch().await?.is_some() {}
+            events.gaps().iter().for_each(notice);
+        }
+        drop(spinner);
         let mut printer = context.printer(self.style);
-        latest.values().try_for_each(|event| printer.event(event))?;
+        rows.iter().try_for_each(|(_, event)| printer.event(event))?;
         printer.finish()
     }
 }

@@ -22,14 +22,15 @@ const STREAMS_AT_ONCE: usize = 16;
 pub fn router(bus: Bus) -> Result<Router> {
     let counters = PrometheusBuilder::new().install_recorder();
     let counters = counters.map_err(|cause| failure!(Failed, "cannot record metrics: {cause}"))?;
-    Ok(Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape))
-        .with_state((bus, counters)))
+    Ok(Router::new().route("/metrics", get(scrape)).with_state((bus, counters)))
 }
 
-async fn ready(State((bus, _)): State<(Bus, PrometheusHandle)>) -> (StatusCode, String) {
+/// These show no data, and an orchestrator asks them with no token.
+pub fn probes(bus: Bus) -> Router {
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).with_state(bus)
+}
+
+async fn ready(State(bus): State<Bus>) -> (StatusCode, String) {
     match timeout(READY_TIMEOUT, bus.connector().fence()).await {
         Ok(Ok(_)) => (StatusCode::OK, "ok\n".to_owned()),
         Ok(Err(error)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),

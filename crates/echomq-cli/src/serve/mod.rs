@@ -1,6 +1,8 @@
 //! The daemon: the archiver, with the console, the metrics and the gateway beside it, until it is told to stop.
 
+mod console;
 mod gateway;
+mod guard;
 mod metrics;
 
 use std::time::Duration;
@@ -12,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use gateway::Databases;
+pub use guard::Guard;
 
 use crate::failure::{Result, failure};
 
@@ -26,10 +29,12 @@ impl Daemon {
     }
 
     /// Adds the console and the metrics, and gives the console's URL.
-    pub async fn http(&mut self, address: &str) -> Result<String> {
+    pub async fn http(&mut self, address: &str, guard: Guard) -> Result<String> {
         let listener = listen(address).await?;
         let url = format!("http://{}", listener.local_addr()?);
-        let router = metrics::router(self.bus.clone())?;
+        let data = console::api(self.bus.clone()).merge(metrics::router(self.bus.clone())?);
+        let router = guard.protect(listener.local_addr()?, console::page(), data)?;
+        let router = router.merge(metrics::probes(self.bus.clone()));
         self.servers.push(async { Ok(axum::serve(listener, router).await?) }.boxed());
         Ok(url)
     }

@@ -3,6 +3,7 @@
 mod append;
 mod archive;
 mod clients;
+mod console;
 mod consume;
 mod follow;
 mod gateway;

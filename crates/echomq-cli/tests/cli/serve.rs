@@ -6,10 +6,14 @@ use tokio::net::TcpStream;
 
 use crate::harness::Emq;
 
-/// The whole response, or nothing if nobody listens.
 async fn get(port: &Port, path: &str) -> String {
-    let Ok(mut socket) = TcpStream::connect(("127.0.0.1", port.number())).await else { return String::new() };
-    let request = format!("GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n");
+    request(port.number(), path, "Host: 127.0.0.1").await
+}
+
+/// The whole response, or nothing if nobody listens.
+pub async fn request(port: u16, path: &str, headers: &str) -> String {
+    let Ok(mut socket) = TcpStream::connect(("127.0.0.1", port)).await else { return String::new() };
+    let request = format!("GET {path} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n");
     socket.write_all(request.as_bytes()).await.unwrap();
     let mut response = String::new();
     socket.read_to_string(&mut response).await.unwrap();

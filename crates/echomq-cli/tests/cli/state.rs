@@ -38,3 +38,17 @@ async fn a_table_has_the_latest_event_of_each_key_sorted_by_key() {
         assert_eq!(rows.iter().map(|row| &row["fields"]["amount"]).collect::<Vec<_>>(), amounts);
     }
 }
+
+#[tokio::test]
+async fn missing_history_is_an_error_unless_gaps_are_allowed() {
+    let emq = Emq::start().await;
+    emq.fill("s", 5).await;
+    emq.ok("policy set s --max-len 2 --exact --discard --yes").await;
+    emq.ok("sweep").await;
+    for command in ["fold s --by n", "table s --by n"] {
+        emq.run(command).await.fails(4, &["--allow-gaps"]);
+        let allowed = emq.run(&format!("{command} --allow-gaps")).await;
+        assert!(allowed.err.contains("missing"), "{}", allowed.err);
+        assert_eq!(allowed.ok().lines().count(), 2);
+    }
+}
