@@ -3,6 +3,7 @@
 mod running;
 
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -75,7 +76,8 @@ pub(crate) struct Pace {
     /// How long a silent holder keeps what it has.
     pub(crate) lease: Duration,
     pub(crate) drain: bool,
-    pub(crate) stop: Option<BoxFuture<'static, ()>>,
+    /// The lock is only there to make it `Sync`.
+    pub(crate) stop: Option<Mutex<BoxFuture<'static, ()>>>,
 }
 
 impl Default for Pace {
@@ -114,7 +116,10 @@ impl Pace {
     }
 
     pub(crate) fn take_stop(&mut self) -> BoxFuture<'static, ()> {
-        self.stop.take().unwrap_or_else(|| Box::pin(std::future::pending()))
+        match self.stop.take() {
+Some(stop) => stop.into_inner().unwrap_or_else(PoisonError::into_inner),
+None => Box::pin(std::future::pending()),
+}
     }
 }
 
@@ -156,7 +161,7 @@ macro_rules! pace_options {
 
         /// Stops gracefully when `stop` completes: running handlers finish, and are settled.
         pub fn until(mut self, stop: impl Future<Output = ()> + Send + 'static) -> Self {
-            self.pace.stop = Some(Box::pin(stop));
+            self.pace.stop = Some(std::sync::Mutex::new(Box::pin(stop)));
             self
         }
     };

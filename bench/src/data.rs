@@ -1,0 +1,50 @@
+//! The events that every contender is given, and the check that each gave them all back.
+
+pub const NAMES: [&str; 4] = ["type", "key", "amount", "note"];
+/// The key that has exactly this many events, evenly spread, however long the log is.
+pub const RARE: (&str, u64) = ("key-rare", 20);
+
+const TYPES: [&str; 8] = ["placed", "paid", "packed", "shipped", "delivered", "returned", "refunded", "cancelled"];
+const VOCABULARY: usize = 2000;
+
+pub type Row = [String; 4];
+
+/// The same `count` rows on every call.
+pub fn rows(count: u64) -> impl Iterator<Item = Row> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let words: Vec<String> = (0..VOCABULARY).map(|_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).collect()).collect();
+    (0..count).map(move |n| {
+        let mut note = String::with_capacity(70);
+        while note.len() < 60 {
+            note.extend([&words[rng.usize(..VOCABULARY)], " "]);
+        }
+        note.truncate(60);
+        let key = format!("key-{:05}", rng.u32(..100_000));
+        let key = if n % (count / RARE.1).max(1) == 0 { RARE.0.to_owned() } else { key };
+        [TYPES[rng.usize(..8)].to_owned(), key, rng.u32(..1_000_000).to_string(), note]
+    })
+}
+
+/// How many events a reader saw, and the sum of their amounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub count: u64,
+    pub sum: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, amount: &[u8]) {
+        self.count += 1;
+        self.sum += parse(amount);
+    }
+
+    pub fn check(self, count: u64) {
+        let mut expected = Self::default();
+        rows(count).for_each(|row| expected.add(row[2].as_bytes()));
+        assert_eq!(self, expected, "what was read is not what was written");
+    }
+}
+
+pub fn parse(digits: &[u8]) -> u64 {
+    digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'))
+}
