@@ -26,7 +26,7 @@ async function browse(page) {
   await sees("mail");
 
   await open("s");
-  for (const text of [markup, "<b>note</b>", "seam"]) await sees(text);
+  for (const text of [markup, "<b>note</b>", "Seam: archived to here"]) await sees(text);
   assert.equal(await page.locator("main img, main script, th b").count(), 0);
   assert.equal(await page.title(), "s · EchoMQ");
 

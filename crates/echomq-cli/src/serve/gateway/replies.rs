@@ -232,8 +232,9 @@ impl Replies {
             self.output.extend_from_slice(bytes);
             return Ok(());
         }
-        self.flush().await?;
-        self.client.write_all(bytes).await
+        self.client.write_all_buf(&mut Buf::chain(&self.output[..], bytes)).await?;
+        self.output.clear();
+        Ok(())
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {

@@ -1,8 +1,10 @@
 //! What passes through, and how a connection ends.
 
-use tokio::io::AsyncWriteExt;
+use testkit::Sentinel;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 
 use super::{Gateway, Wire, await_blocked, secrets, swept};
+use crate::harness::Emq;
 
 #[tokio::test]
 async fn transactions_and_scripts_see_the_live_tier() {
@@ -107,4 +109,35 @@ async fn missing_history_is_an_error_and_never_a_short_answer() {
     }
     let uncached = Gateway::start(&emq).await;
     assert!(uncached.client().await.ask("XRANGE s - 4").await.starts_with("-NOHISTORY"));
+}
+
+#[tokio::test]
+async fn history_lost_in_the_middle_of_a_reply_closes_the_connection() {
+    let emq = Emq::start().await;
+    let fill = "for n = 1, 6000 do redis.call('XADD', KEYS[1], n .. '-0', 'f', string.rep('v', 10000)) end";
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::start(&emq).await;
+    emq.server.client().await.run::<()>(&["EVAL", fill, "1", "s"]).await;
+    let (mut client, mut length) = (gateway.client().await, String::new());
+    client.send("XRANGE s - +; PING").await;
+    client.0.read_line(&mut length).await.unwrap();
+    assert_eq!(length, "*6000\r\n");
+    emq.ok("rm key:s --purge --yes").await;
+    let rest = client.rest().await;
+    assert!(!rest.contains("6000-0") && !rest.contains("PONG") && !rest.contains("NOHISTORY"));
+}
+
+#[tokio::test]
+async fn a_new_connection_follows_a_sentinel_failover() {
+    let (mut emq, sentinel) = (Emq::start().await, Sentinel::start().await);
+    emq.env.push(("EMQ_URL".into(), sentinel.url()));
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    client.ask("XADD s 1 f secret").await;
+    emq.sweep_down_to("key:s", 0).await;
+    client.ask("XADD s 2 f secret").await;
+    assert_eq!(client.ask("WAIT 2 0").await, ":2\\r\\n");
+    sentinel.fail_over().await;
+    assert_eq!(client.rest().await, "");
+    assert_eq!(secrets(&gateway.client().await.ask("XRANGE s - +").await), 2);
 }

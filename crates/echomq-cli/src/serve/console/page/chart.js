@@ -68,7 +68,7 @@ export class Chart {
       seam_ms !== null &&
       data.from_ms <= seam_ms &&
       seam_ms < data.to_ms &&
-      h("div", { class: "seam", style: `left: ${percent(seam_ms + 1)}%` }, h("span", {}, "seam"));
+      h("div", { class: "seam", style: `left: ${percent(seam_ms + 1)}%` }, h("span", {}, "Seam: archived to here"));
     const scale = h("span", { class: "peak" }, `${count(peak)} per ${duration(data.width_ms)}`);
     fill(this.#plot, ...columns, ...holes, scale, seam);
     fill(this.#axis, ...[0, 1, 2, 3, 4].map((n) => h("span", {}, tick(data.from_ms + (span * n) / 4, span))));

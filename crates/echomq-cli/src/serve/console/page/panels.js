@@ -89,6 +89,7 @@ export function tablePanel() {
         const { events, keys, more, gaps } = await get("table", asked, signal);
         const caption = more ? `The first ${count(events.length)} of ${count(keys)} keys` : counted(keys, "key");
         if (keys === 0) return [gapAlert(gaps), empty("No rows", "No event up to this instant has a field ", code(field), ".")];
+        for (const { fields } of events) fields.sort(([a], [b]) => Number(b === field) - Number(a === field));
         return [gapAlert(gaps), eventGrid(events), h("p", { class: "bar muted" }, caption)];
       });
     },

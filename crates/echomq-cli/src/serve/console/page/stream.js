@@ -11,6 +11,8 @@ import { Region, alert, gapAlert, legend, stats, unarchivedAge } from "./widgets
 /** @import { Policy, Stream } from "./api.js" */
 
 const BUCKETS = 96;
+/** Counting a long stream costs far more than a page of it, so a followed chart is redrawn less often. */
+const REDRAW_MS = 5000;
 
 /**
  * @param {string} name
@@ -67,8 +69,9 @@ export function streamPage(name) {
       body.hidden = false;
 
       const counts = { stream: name, from_ms: start, to_ms: end, buckets: BUCKETS, key: route.key };
+      const version = route.follow ? [route.from, route.key, Math.floor(now.now_ms / REDRAW_MS)] : [counts];
       await Promise.all([
-        plotted.show([counts, stream.seam_ms, stream.live], signal, async () => {
+        plotted.show(version, signal, async () => {
           chart.draw(await get("histogram", counts, signal), now);
           return [];
         }),
@@ -97,7 +100,7 @@ function summary(stream) {
     ["In memory", count(stream.live), bytes(stream.live_bytes)],
     ["Archived", count(stream.archived), `${bytes(stream.archived_bytes)} in ${counted(stream.segments, "segment")}`],
     ["Rate", rate(stream.rate), "in the last minute"],
-    ["Oldest unarchived", unarchivedAge(stream), "held only in memory"],
+    ["Oldest unarchived", unarchivedAge(stream), stream.archived < stream.total ? `${count(stream.total - stream.archived)} only in memory` : "all archived"],
   ]);
 }
 
@@ -110,6 +113,6 @@ function describe(policy) {
     max_age_ms === null ? [] : duration(max_age_ms),
     max_bytes === null ? [] : bytes(max_bytes),
   ].flat();
-  const kept = limits.length ? `up to ${limits.join(" or ")}` : "everything";
+  const kept = limits.length ? `about ${limits.join(" or ")}` : "everything";
   return `Keeps ${kept} in memory, and ${discard ? "discards the rest" : "archives every event"}.`;
 }
