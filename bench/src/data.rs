@@ -4,7 +4,8 @@ pub const NAMES: [&str; 4] = ["type", "key", "amount", "note"];
 /// The key that has exactly this many events, evenly spread, however long the log is.
 pub const RARE: (&str, u64) = ("key-rare", 20);
 
-const TYPES: [&str; 8] = ["placed", "paid", "packed", "shipped", "delivered", "returned", "refunded", "cancelled"];
+const TYPES: [&str; 8] =
+    ["placed", "paid", "packed", "shipped", "delivered", "returned", "refunded", "cancelled"];
 const VOCABULARY: usize = 2000;
 
 pub type Row = [String; 4];
@@ -12,7 +13,8 @@ pub type Row = [String; 4];
 /// The same `count` rows on every call.
 pub fn rows(count: u64) -> impl Iterator<Item = Row> {
     let mut rng = fastrand::Rng::with_seed(1);
-    let words: Vec<String> = (0..VOCABULARY).map(|_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).collect()).collect();
+    let words: Vec<String> =
+        (0..VOCABULARY).map(|_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).collect()).collect();
     (0..count).map(move |n| {
         let mut note = String::with_capacity(70);
         while note.len() < 60 {

@@ -26,7 +26,8 @@ async fn main() -> Outcome {
     }
     let given = |word: &str| arguments.iter().any(|argument| argument == word);
     let wanted = |section| given(section) || arguments.iter().all(|argument| argument.starts_with('-'));
-    let mut run = sections::Run::new(given("--tiny"), if given("--tiny") || given("--once") { 1 } else { 5 })?;
+    let mut run =
+        sections::Run::new(given("--tiny"), if given("--tiny") || given("--once") { 1 } else { 5 })?;
     if wanted("wire") {
         run.wire().await?;
     }
@@ -47,12 +48,15 @@ async fn main() -> Outcome {
 
 fn print_targets(report: &Report) {
     let value = |case: &str| report.median(case, |sample| sample.value);
-    let versus = |path: &str, peer: &str| value(&format!("echomq: {path}")) / value(&format!("{peer}: {path}"));
+    let versus =
+        |path: &str, peer: &str| value(&format!("echomq: {path}")) / value(&format!("{peer}: {path}"));
     let growth = |path: &str, figure: fn(&Sample) -> f64| {
-        report.median(&format!("echomq: {path}, long log"), figure) / report.median(&format!("echomq: {path}, short log"), figure)
+        report.median(&format!("echomq: {path}, long log"), figure)
+            / report.median(&format!("echomq: {path}, short log"), figure)
     };
     let peak = |path: &str| report.median(&format!("echomq: {path}, long log"), |sample| sample.peak_mib);
-    let jetstream_replay = value("JetStream: live replay, pulled").max(value("JetStream: live replay, pushed"));
+    let jetstream_replay =
+        value("JetStream: live replay, pulled").max(value("JetStream: live replay, pushed"));
     let top_append = value("echomq: batch append").max(value("echomq: 8 processes"));
     report::print_targets(&[
         ("batch append / JetStream", versus("batch append", "JetStream"), AtLeast(1.2)),
@@ -63,17 +67,37 @@ fn print_targets(report: &Report) {
         ("live replay / JetStream", value("echomq: live replay") / jetstream_replay, AtLeast(1.1)),
         ("live replay / bare socket", versus("live replay", "bare socket"), AtLeast(0.8)),
         ("group consume / JetStream", versus("group consume", "JetStream"), AtLeast(1.5)),
-        ("archive replay / JetStream's replay", value("echomq: archive replay") / jetstream_replay, AtLeast(5.0)),
+        (
+            "archive replay / JetStream's replay",
+            value("echomq: archive replay") / jetstream_replay,
+            AtLeast(5.0),
+        ),
         ("archiving / top append rate", value("echomq: archiving") / top_append, AtLeast(1.5)),
-        ("archive bytes / Valkey's memory", value("size in the archive") / value("size in Valkey"), AtMost(0.35)),
+        (
+            "archive bytes / Valkey's memory",
+            value("size in the archive") / value("size in Valkey"),
+            AtMost(0.35),
+        ),
         ("100-event window, long log / short", growth("window", |sample| sample.value), AtMost(1.5)),
         ("one key's 20 events, long log / short", growth("one key", |sample| sample.value), AtMost(1.5)),
         ("memory of a replay, long log / short", growth("replay", |sample| sample.peak_mib), AtMost(1.5)),
         ("memory of a sweep, long log / short", growth("sweep", |sample| sample.peak_mib), AtMost(1.5)),
         ("peak MiB of either, long log", peak("replay").max(peak("sweep")), AtMost(256.0)),
         ("`emq read` / library", value("emq: read") / value("echomq: archive replay"), AtLeast(0.5)),
-        ("`emq append --file` / library", value("emq: append --file") / value("echomq: batch append"), AtLeast(0.8)),
-        ("gateway pass-through / direct", value("gateway: batch append") / value("bare socket: batch append"), AtLeast(0.5)),
-        ("gateway paging the archive / Valkey's memory", value("gateway: paging") / value("bare socket: paging"), AtLeast(1.0)),
+        (
+            "`emq append --file` / library",
+            value("emq: append --file") / value("echomq: batch append"),
+            AtLeast(0.8),
+        ),
+        (
+            "gateway pass-through / direct",
+            value("gateway: batch append") / value("bare socket: batch append"),
+            AtLeast(0.5),
+        ),
+        (
+            "gateway paging the archive / Valkey's memory",
+            value("gateway: paging") / value("bare socket: paging"),
+            AtLeast(1.0),
+        ),
     ]);
 }

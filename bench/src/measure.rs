@@ -41,7 +41,8 @@ pub struct Clock {
 }
 
 fn own_cpu_micros() -> f64 {
-    let usage = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].map(|who| getrusage(who).expect("getrusage"));
+    let usage =
+        [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].map(|who| getrusage(who).expect("getrusage"));
     usage.iter().map(|usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64).sum()
 }
 
@@ -55,7 +56,9 @@ fn cpu_micros_of(pid: u32) -> f64 {
 /// `getrusage` would count the parent's memory from before the `exec`.
 fn peak_mib() -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let own = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    let own = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
     let children = getrusage(UsageWho::RUSAGE_CHILDREN).expect("getrusage").max_rss() as f64;
     own.unwrap_or(0.0).max(children) / 1024.0
 }
@@ -66,7 +69,11 @@ impl Task {
     }
 
     pub fn start(&self) -> Clock {
-        Clock { client: own_cpu_micros(), server: (self.server, cpu_micros_of(self.server)), started: Instant::now() }
+        Clock {
+            client: own_cpu_micros(),
+            server: (self.server, cpu_micros_of(self.server)),
+            started: Instant::now(),
+        }
     }
 
     pub fn command(&self) -> Outcome<tokio::process::Command> {

@@ -40,18 +40,28 @@ impl Report {
     }
 
     pub fn median(&self, case: &str, figure: fn(&Sample) -> f64) -> f64 {
-        self.cases.iter().find(|(name, ..)| name == case).map_or(f64::NAN, |(.., samples)| median(samples, figure))
+        self.cases
+            .iter()
+            .find(|(name, ..)| name == case)
+            .map_or(f64::NAN, |(.., samples)| median(samples, figure))
     }
 
     pub fn print_cases(&self) {
-        println!("| case | median | lowest to highest | CPU µs each: client + server | peak MiB |\n|---|---|---|---|---|");
+        println!(
+            "| case | median | lowest to highest | CPU µs each: client + server | peak MiB |\n|---|---|---|---|---|"
+        );
         for (case, unit, samples) in &self.cases {
             let values = sorted(samples, |sample| sample.value);
             let cost = match median(samples, |sample| sample.peak_mib) {
                 0.0 => " | ".to_owned(),
-                peak => format!("{:.2} + {:.2} | {peak:.0}", median(samples, |s| s.client_micros), median(samples, |s| s.server_micros)),
+                peak => format!(
+                    "{:.2} + {:.2} | {peak:.0}",
+                    median(samples, |s| s.client_micros),
+                    median(samples, |s| s.server_micros)
+                ),
             };
-            let [low, middle, high] = [0, values.len() / 2, values.len() - 1].map(|place| short(values[place]));
+            let [low, middle, high] =
+                [0, values.len() / 2, values.len() - 1].map(|place| short(values[place]));
             println!("| {case} | {middle} {unit} | {low} to {high} | {cost} |");
         }
     }

@@ -34,7 +34,10 @@ impl Service {
         let mut command = command(port.number());
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let child = Child::spawn(command);
-        eventually("a server to listen", async || std::net::TcpStream::connect(("127.0.0.1", port.number())).is_ok()).await;
+        eventually("a server to listen", async || {
+            std::net::TcpStream::connect(("127.0.0.1", port.number())).is_ok()
+        })
+        .await;
         Self { child, port }
     }
 
@@ -45,7 +48,8 @@ impl Service {
 
 /// JetStream writes to disk, so Valkey does. Neither compacts its files during a measurement.
 async fn durable_valkey() -> Valkey {
-    Valkey::with(&["--appendonly", "yes", "--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"]).await
+    Valkey::with(&["--appendonly", "yes", "--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"])
+        .await
 }
 
 async fn gateway(task: &Task) -> Outcome<Service> {
@@ -67,10 +71,23 @@ impl Run {
     /// A task on a server, with a new, empty archive.
     fn task(&self, server: &Valkey, events: u64) -> Outcome<Task> {
         let archive = tempfile::tempdir_in(&self.folder)?.keep().display().to_string();
-        Ok(Task { events, port: server.port(), server: server.pid(), archive, folder: self.folder.path().into(), ..Task::default() })
+        Ok(Task {
+            events,
+            port: server.port(),
+            server: server.pid(),
+            archive,
+            folder: self.folder.path().into(),
+            ..Task::default()
+        })
     }
 
-    async fn measure(&mut self, task: &Task, case: &str, suffix: &str, unit: &'static str) -> Outcome<Sample> {
+    async fn measure(
+        &mut self,
+        task: &Task,
+        case: &str,
+        suffix: &str,
+        unit: &'static str,
+    ) -> Outcome<Sample> {
         let sample = prepare(task, case).await?;
         let Sample { value, client_micros, server_micros, .. } = sample;
         eprintln!("{case}{suffix}: {value:.0} {unit}; CPU {client_micros:.2} + {server_micros:.2} µs");
@@ -89,12 +106,18 @@ impl Run {
             let (valkey, store) = (durable_valkey().await, tempfile::tempdir_in(&self.folder)?);
             let nats = Service::start(|port| {
                 let mut command = Command::new(&program);
-                command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string(), "--store_dir"]).arg(store.path());
+                command
+                    .args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string(), "--store_dir"])
+                    .arg(store.path());
                 command
             })
             .await;
-            let (task, stock) = (self.task(&valkey, self.events)?, valkey.client().await);
-            let (few, peer, gateway) = (Task { events: self.events / 40, ..task.clone() }, nats.serving(&task), gateway(&task).await?);
+            let (task, stock) = (self.task(&valkey, self.events / 2)?, valkey.client().await);
+            let (few, peer, gateway) = (
+                Task { events: self.events / 40, ..task.clone() },
+                nats.serving(&task),
+                gateway(&task).await?,
+            );
             for (task, case, unit) in [
                 (&task, "bare socket: batch append", RATE),
                 (&gateway.serving(&task), "gateway: batch append", RATE),
@@ -105,11 +128,14 @@ impl Run {
                 (&peer, "JetStream: single appends", RATE),
                 (&few, "echomq: append latency", MICROS),
                 (&few, "redis crate: append latency", MICROS),
-                (&Task { events: self.events / 4, ..task.clone() }, "echomq: jobs", "jobs/s"),
+                (&Task { events: self.events / 10, ..task.clone() }, "echomq: jobs", "jobs/s"),
             ] {
                 self.measure(task, case, "", unit).await?;
                 let written: u64 = stock.run(&["XLEN", KEY]).await;
-                assert!(written == task.events || case.starts_with("JetStream") || case.ends_with("jobs"), "{case} wrote {written}");
+                assert!(
+                    written == task.events || case.starts_with("JetStream") || case.ends_with("jobs"),
+                    "{case} wrote {written}"
+                );
                 stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
             }
             drop(gateway);
@@ -127,7 +153,9 @@ impl Run {
             ] {
                 self.measure(task, case, "", RATE).await?;
             }
-            let sample = self.measure(&Task { events: self.events / 400, ..task }, "echomq: append to handler", "", MICROS).await?;
+            let sample = self
+                .measure(&Task { events: self.events / 400, ..task }, "echomq: append to handler", "", MICROS)
+                .await?;
             self.note("echomq: append to handler, 99th percentile", MICROS, sample.tail);
         }
         Ok(())
@@ -160,8 +188,10 @@ impl Run {
 
     /// Reads from MinIO with no cache, and with 30 ms added to each request.
     pub async fn remote(&mut self) -> Outcome {
-        let (valkey, minio) = (Valkey::start().await, Minio::start().await.ok_or("the benchmark needs MinIO")?);
-        let task = Task { archive: minio.url("bench"), env: minio.env(), ..self.task(&valkey, self.events * 5)? };
+        let (valkey, minio) =
+            (Valkey::start().await, Minio::start().await.ok_or("the benchmark needs MinIO")?);
+        let task =
+            Task { archive: minio.url("bench"), env: minio.env(), ..self.task(&valkey, self.events * 5)? };
         for step in ["echomq: fill", "echomq: archiving", "echomq: trim"] {
             prepare(&task, step).await?;
         }
@@ -178,11 +208,19 @@ impl Run {
     /// The same reads and sweeps on a log, and on one ten times as long.
     pub async fn growth(&mut self) -> Outcome {
         let (short, long) = (Valkey::start().await, Valkey::start().await);
-        let logs = [(self.task(&short, self.events * 5)?, ", short log"), (self.task(&long, self.events * 50)?, ", long log")];
+        let logs = [
+            (self.task(&short, self.events * 5)?, ", short log"),
+            (self.task(&long, self.events * 50)?, ", long log"),
+        ];
         for (task, _) in &logs {
             prepare(task, "echomq: fill").await?;
         }
-        for (case, unit) in [("echomq: sweep", RATE), ("echomq: replay", RATE), ("echomq: window", MICROS), ("echomq: one key", MICROS)] {
+        for (case, unit) in [
+            ("echomq: sweep", RATE),
+            ("echomq: replay", RATE),
+            ("echomq: window", MICROS),
+            ("echomq: one key", MICROS),
+        ] {
             for (task, suffix) in logs.iter().cycle().take(2 * self.rounds) {
                 self.measure(task, case, suffix, unit).await?;
             }

@@ -40,7 +40,11 @@ impl Socket {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.unread.clone()]) {
                 self.unread.start += end + 1;
                 let line = &self.buffer[start..start + end - 1];
-                return if line.starts_with(b"-") { Err(String::from_utf8_lossy(line).into()) } else { Ok(line) };
+                return if line.starts_with(b"-") {
+                    Err(String::from_utf8_lossy(line).into())
+                } else {
+                    Ok(line)
+                };
             }
             self.buffer.copy_within(self.unread.clone(), 0);
             match self.stream.read(&mut self.buffer[self.unread.len()..])? {
@@ -65,7 +69,13 @@ pub fn run(task: &Task, path: &str) -> Outcome<Sample> {
             for [kind, key, amount, note] in batch {
                 let flake = minter.mint()?;
                 let (entry, brand) = (flake.entry().to_string(), BrandedId::new("EVT", flake)?.to_string());
-                put(&mut out, &["XADD", KEY, &entry, "id", &brand, NAMES[0], kind, NAMES[1], key, NAMES[2], amount, NAMES[3], note]);
+                put(
+                    &mut out,
+                    &[
+                        "XADD", KEY, &entry, "id", &brand, NAMES[0], kind, NAMES[1], key, NAMES[2], amount,
+                        NAMES[3], note,
+                    ],
+                );
             }
             socket.stream.write_all(&out)?;
             socket.skip(2 * batch.len())?;

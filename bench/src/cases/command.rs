@@ -8,7 +8,9 @@ use crate::measure::{Outcome, Sample, Task};
 
 pub fn run(task: &Task, path: &str) -> Outcome<Sample> {
     let mut emq = Command::new(std::env::current_exe()?.with_file_name("emq"));
-    emq.args(["--url", &task.url(), "--archive", &task.archive, "--dir"]).arg(&task.folder).stdout(Stdio::piped());
+    emq.args(["--url", &task.url(), "--archive", &task.archive, "--dir"])
+        .arg(&task.folder)
+        .stdout(Stdio::piped());
     if path == "append --file" {
         let path = task.folder.join("events.csv");
         let mut file = BufWriter::new(std::fs::File::create(&path)?);

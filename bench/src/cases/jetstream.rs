@@ -20,15 +20,23 @@ fn amount(payload: &[u8]) -> &[u8] {
 pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
     let client = async_nats::connect(format!("127.0.0.1:{}", task.port)).await?;
     let context = async_nats::jetstream::new(client.clone());
-    let config = Config { name: STREAM.into(), subjects: vec![STREAM.into()], storage: StorageType::File, ..Config::default() };
+    let config = Config {
+        name: STREAM.into(),
+        subjects: vec![STREAM.into()],
+        storage: StorageType::File,
+        ..Config::default()
+    };
     let mut stream = context.get_or_create_stream(config).await?;
 
     if path.contains("append") {
         stream.purge().await?;
-        let (rows, window): (Vec<_>, _) = (rows(task.events).collect(), if path == "batch append" { 2 * BATCH } else { IN_FLIGHT });
+        let (rows, window): (Vec<_>, _) =
+            (rows(task.events).collect(), if path == "batch append" { 2 * BATCH } else { IN_FLIGHT });
         let (clock, mut waiting) = (task.start(), VecDeque::new());
         for row in &rows {
-            if waiting.len() == window && let Some(ack) = waiting.pop_front() {
+            if waiting.len() == window
+                && let Some(ack) = waiting.pop_front()
+            {
                 IntoFuture::into_future(ack).await?;
             }
             waiting.push_back(context.publish(STREAM, row.join("\t").into()).await?);
@@ -51,7 +59,8 @@ pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
     } else {
         let acks = path == "group consume";
         let ack_policy = if acks { AckPolicy::Explicit } else { AckPolicy::None };
-        let config = pull::Config { ack_policy, max_ack_pending: if acks { 50_000 } else { 0 }, ..Default::default() };
+        let config =
+            pull::Config { ack_policy, max_ack_pending: if acks { 50_000 } else { 0 }, ..Default::default() };
         let mut consumer = stream.create_consumer(config).await?;
         let mut messages = consumer.stream().max_messages_per_batch(4 * BATCH).messages().await?;
         while tally.count < task.events {

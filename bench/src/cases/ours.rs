@@ -21,7 +21,12 @@ fn event(row: &Row) -> NewEvent {
 }
 
 async fn connect(task: &Task) -> Outcome<(Bus, Stream)> {
-    let bus = Bus::builder().url(task.url()).archive(&task.archive).timeout(Duration::from_secs(60)).connect().await?;
+    let bus = Bus::builder()
+        .url(task.url())
+        .archive(&task.archive)
+        .timeout(Duration::from_secs(60))
+        .connect()
+        .await?;
     let stream = bus.stream("bench", "log")?;
     Ok((bus, stream))
 }
@@ -97,7 +102,8 @@ async fn batches(task: &Task, stream: &Stream, on_signal: bool) -> Outcome<Sampl
 }
 
 async fn processes(task: &Task, stream: &Stream) -> Outcome<Sample> {
-    let share = Task { case: "echomq: batch append, on a signal".into(), events: task.events / 8, ..task.clone() };
+    let share =
+        Task { case: "echomq: batch append, on a signal".into(), events: task.events / 8, ..task.clone() };
     let mut writers = Vec::new();
     for _ in 0..8 {
         let mut writer = share.command()?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -126,7 +132,13 @@ async fn singles(task: &Task, stream: &Stream) -> Outcome<Sample> {
             Ok(())
         }
     };
-    (0..IN_FLIGHT).map(writer).collect::<JoinSet<Outcome>>().join_all().await.into_iter().collect::<Outcome>()?;
+    (0..IN_FLIGHT)
+        .map(writer)
+        .collect::<JoinSet<Outcome>>()
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Outcome>()?;
     let sample = clock.rate(task.events);
     assert_eq!(stream.info().await?.live, task.events);
     Ok(sample)

@@ -19,7 +19,8 @@ fn count(tally: &mut Tally, entries: &[StreamId]) {
 
 pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
     let config = AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(60)));
-    let mut server = redis::Client::open(task.url())?.get_multiplexed_async_connection_with_config(&config).await?;
+    let mut server =
+        redis::Client::open(task.url())?.get_multiplexed_async_connection_with_config(&config).await?;
     let rows: Vec<_> = rows(if path.contains("append") { task.events } else { 0 }).collect();
     let (clock, mut tally) = (task.start(), Tally::default());
     match path {
@@ -55,7 +56,9 @@ pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
                 let reply: StreamReadReply = server.xread_options(&[KEY], &[">"], &options).await?;
                 let entries = &reply.keys.first().ok_or("the stream is short")?.ids;
                 count(&mut tally, entries);
-                let _: u64 = server.xack(KEY, "stock", &entries.iter().map(|entry| &entry.id).collect::<Vec<_>>()).await?;
+                let _: u64 = server
+                    .xack(KEY, "stock", &entries.iter().map(|entry| &entry.id).collect::<Vec<_>>())
+                    .await?;
             }
         }
     }

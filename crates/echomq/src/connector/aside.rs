@@ -31,7 +31,7 @@ impl Aside {
         // Taken, so that a cancelled call leaves no blocked connection behind.
         let link = match self.link.take().filter(|link| link.is_open() && link.address == shared.address) {
             Some(link) => link,
-            None => self.connector.topology.dial(&shared.address).await?,
+            None => self.connector.dial_beside(&shared).await?,
         };
         let sent = link.send(commands, blocks.saturating_add(self.connector.timeout())).await;
         let replies = sent.map_err(|failure| self.connector.learn(&link, failure))?;

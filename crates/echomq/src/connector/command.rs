@@ -135,7 +135,7 @@ impl Command {
     }
 
     /// `is_loaded` says whether this connection has sent a script's source before.
-    pub(super) fn encode(&self, out: &mut Vec<u8>, is_loaded: impl FnOnce(&'static str) -> bool) {
+    fn encode(&self, out: &mut Vec<u8>, is_loaded: impl FnOnce(&'static str) -> bool) {
         out.reserve(self.body.len() + 96);
         if let Some((script, keys)) = self.script {
             let (source, digest) = script.compiled();
@@ -149,6 +149,35 @@ impl Command {
             put_header(out, b'*', self.count);
         }
         out.extend_from_slice(&self.body);
+    }
+}
+
+/// Commands that are encoded already, for when there are too many to keep apart.
+pub(crate) struct Encoded {
+    pub(super) bytes: Vec<u8>,
+    pub(super) count: usize,
+    pub(super) reply_limit: usize,
+}
+
+impl Default for Encoded {
+    fn default() -> Self {
+        Self { bytes: Vec::with_capacity(1024), count: 0, reply_limit: usize::MAX }
+    }
+}
+
+impl Encoded {
+    pub(crate) fn push(&mut self, command: &Command) {
+        self.push_with(command, |_| false);
+    }
+
+    pub(super) fn push_with(&mut self, command: &Command, is_loaded: impl FnOnce(&'static str) -> bool) {
+        command.encode(&mut self.bytes, is_loaded);
+        self.count += 1;
+        self.reply_limit = self.reply_limit.min(command.reply_limit);
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
     }
 }
 

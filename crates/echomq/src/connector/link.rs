@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use super::command::Command;
+use super::command::{Command, Encoded};
 use super::resp::{Reply, Scanner, server_error};
 use super::url::Address;
 use crate::error::{Error, Result, error};
@@ -104,13 +104,20 @@ impl Link {
 
     /// Sends commands back to back. If they go unanswered for `timeout`, the link is closed.
     pub(crate) async fn send(&self, commands: &[Command], timeout: Duration) -> Result<Vec<Reply>, Failure> {
-        let mut bytes = Vec::new();
+        let mut encoded = Encoded::default();
         for command in commands {
-            command.encode(&mut bytes, |digest| !lock(&self.scripts).insert(digest));
+            encoded.push_with(command, |digest| !lock(&self.scripts).insert(digest));
         }
-        let (answer, answered) = oneshot::channel();
-        let limit = commands.iter().map(|command| command.reply_limit).min().unwrap_or(usize::MAX);
-        let request = Request { bytes, waiter: Waiter { replies: commands.len(), limit, answer } };
+        self.send_encoded(encoded, timeout).await
+    }
+
+    pub(crate) async fn send_encoded(
+        &self,
+        commands: Encoded,
+        timeout: Duration,
+    ) -> Result<Vec<Reply>, Failure> {
+        let (Encoded { bytes, count, reply_limit }, (answer, answered)) = (commands, oneshot::channel());
+        let request = Request { bytes, waiter: Waiter { replies: count, limit: reply_limit, answer } };
         let exchange = async {
             self.requests.send(request).await.map_err(|_| Failure::Misrouted(self.ending()))?;
             answered.await.map_err(|_| Failure::Unanswered(self.ending()))

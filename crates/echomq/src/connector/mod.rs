@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use aside::{Aside, Doorbell};
-pub(crate) use command::{Command, Script};
+pub(crate) use command::{Command, Encoded, Script};
 pub use dial::Socket;
 pub(crate) use dial::TlsFiles;
 pub use fence::WIRE_VERSION;
@@ -149,6 +149,11 @@ impl Connector {
         };
         let late = |_| error!(Unavailable, "{} did not answer in {:?}", self.target(), self.timeout());
         tokio::time::timeout(self.timeout(), connect).await.map_err(late)?
+    }
+
+    /// A new link to the server that `link` leads to.
+    pub(crate) async fn dial_beside(&self, link: &Link) -> Result<Link> {
+        self.topology.dial(&link.address).await
     }
 
     /// Notes what a failure says about the routes.

@@ -9,6 +9,7 @@ use crate::event::{Event, PageBuilder, Span};
 use crate::id::{EntryId, EventId};
 
 const MAX_DEPTH: usize = 16;
+const QUEUED: &[u8] = b"+QUEUED\r\n";
 const MAX_LINE: usize = 1 << 20;
 /// Smaller replies are copied out, so that they do not keep the read buffer from being reused.
 const SHARE_FROM: usize = 16 << 10;
@@ -78,6 +79,8 @@ impl Scanner {
         let whole = buffer.split_to(at);
         Ok(Some(Reply(match at {
             _ if oversized => Bytes::new(),
+            // A transaction has one of these for each command.
+            _ if whole == QUEUED => Bytes::from_static(QUEUED),
             ..SHARE_FROM => Bytes::copy_from_slice(&whole),
             _ => whole.freeze(),
         })))

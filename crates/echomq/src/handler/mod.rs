@@ -117,9 +117,9 @@ impl Pace {
 
     pub(crate) fn take_stop(&mut self) -> BoxFuture<'static, ()> {
         match self.stop.take() {
-Some(stop) => stop.into_inner().unwrap_or_else(PoisonError::into_inner),
-None => Box::pin(std::future::pending()),
-}
+            Some(stop) => stop.into_inner().unwrap_or_else(PoisonError::into_inner),
+            None => Box::pin(std::future::pending()),
+        }
     }
 }
 

@@ -18,7 +18,7 @@ static APPEND: Script = Script::growing(&[lua::IDS, lua::SURVEY, lua::HEADS, inc
 static TOUCH: Script = Script::draining(&[include_str!("touch.lua")]);
 
 /// How long a writer's record outlives its last append. Resends come within seconds.
-const RECORD_LIFE: Duration = Duration::from_secs(600);
+pub(super) const RECORD_LIFE: Duration = Duration::from_secs(600);
 
 /// What lands whole or not at all.
 #[derive(Default)]
@@ -126,48 +126,45 @@ pub(crate) enum Receipt {
     NoRecord,
 }
 
-/// Parts encoded once, however often they are sent.
+/// Parts with their ids minted, which stay the same however often they are sent.
 pub(crate) struct Batch<'a> {
-    live: &'a Live,
-    parts: &'a [Part],
-    arguments: Command,
-    clock_ms: u64,
+    pub(super) live: &'a Live,
+    pub(super) parts: &'a [Part],
+    /// For each run of parts that travel together, its first id, unless its ids are given.
+    pub(super) firsts: Vec<Option<EntryId>>,
 }
 
 fn travel_together(a: &Part, b: &Part) -> bool {
     a.is_simple() && b.is_simple()
 }
 
+fn event_count(parts: &[Part]) -> usize {
+    parts.iter().map(|part| part.events.len()).sum()
+}
+
 impl<'a> Batch<'a> {
     pub(crate) fn new(live: &'a Live, parts: &'a [Part], minter: &Minter) -> Result<Self> {
-        let (mut arguments, mut body, mut clock_ms) = (Command::bare(), Command::bare(), 0);
-        for group in parts.chunk_by(travel_together) {
-            let (lead, count) = (&group[0], group.iter().map(|part| part.events.len()).sum::<usize>());
-            let first = (!lead.has_given_ids())
-                .then(|| minter.reserve(count as u64))
-                .transpose()?
-                .map(Snowflake::entry);
-            clock_ms = first.map_or(clock_ms, EntryId::ms);
-            body.clear();
-            lead.terms.iter().flat_map(|terms| &terms.keys).for_each(|(key, _)| body.push(key));
-            lead.jobs().iter().for_each(|job| body.push(&job.payload));
-            put_runs(&mut body, group.iter().flat_map(|part| &part.events), live.keys.branded);
-            arguments.push(body.arg_count());
-            arguments.push(lead.terms_json());
-            arguments.push(first.map(EntryId::ms));
-            arguments.push(first.map(EntryId::seq));
-            arguments.push(count);
-            arguments.join(&body);
-        }
-        Ok(Self { live, parts, arguments, clock_ms })
+        let mint = |run: &[Part]| {
+            (!run[0].has_given_ids())
+                .then(|| minter.reserve(event_count(run) as u64).map(Snowflake::entry))
+                .transpose()
+        };
+        Ok(Self { live, parts, firsts: parts.chunk_by(travel_together).map(mint).collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn event_count(&self) -> usize {
+        event_count(self.parts)
+    }
+
+    /// The host's clock, if any id was minted from it.
+    pub(crate) fn clock_ms(&self) -> Option<u64> {
+        self.firsts.iter().flatten().last().map(|first| first.ms())
     }
 
     pub(crate) fn command(&self, record: &str, number: u64, known_top: EntryId, resend: bool) -> Command {
         let stream = &self.live.keys;
         let mut more = Vec::new();
-        if self.parts.len() > 1 && !self.parts.iter().all(Part::is_simple)
-            || self.parts.iter().any(|part| part.terms.is_some())
-        {
+        if self.firsts.len() > 1 || self.parts[0].terms.is_some() {
             more.extend(["meta", "heads", "once", "once-due", "progress"].map(|suffix| stream.of(suffix)));
         }
         let mut jobs = self.parts.iter().flat_map(Part::jobs).filter_map(|job| job.id).peekable();
@@ -179,8 +176,17 @@ impl<'a> Batch<'a> {
         }
         let keys = [stream.stream(), record.as_bytes()].into_iter().chain(more.iter().map(String::as_bytes));
         let command = APPEND.call(keys).arg(number).arg(known_top).arg(top_proves).arg(RECORD_LIFE);
-        let mut command = command.arg(self.clock_ms).arg(stream.branded);
-        command.join(&self.arguments);
+        let (mut command, mut body) =
+            (command.arg(self.clock_ms().unwrap_or(0)).arg(stream.branded), Command::bare());
+        for (run, first) in self.parts.chunk_by(travel_together).zip(&self.firsts) {
+            body.clear();
+            run[0].terms.iter().flat_map(|terms| &terms.keys).for_each(|(key, _)| body.push(key));
+            run[0].jobs().iter().for_each(|job| body.push(&job.payload));
+            put_runs(&mut body, run.iter().flat_map(|part| &part.events), stream.branded);
+            command = command.arg(body.arg_count()).arg(run[0].terms_json());
+            command = command.args([first.map(EntryId::ms), first.map(EntryId::seq)]).arg(event_count(run));
+            command.join(&body);
+        }
         command
     }
 
@@ -193,7 +199,8 @@ impl<'a> Batch<'a> {
             ("unknown", _) => return Ok(Receipt::NoRecord),
             ("clock", server) => {
                 let time = |ms| EntryId::new(ms, 0).time().unwrap_or(Timestamp::MAX);
-                let (host, server) = (time(self.clock_ms), time(server.parse().unwrap_or_default()));
+                let (host, server) =
+                    (time(self.clock_ms().unwrap_or(0)), time(server.parse().unwrap_or_default()));
                 return Err(error!(
                     Invalid,
                     "this host's clock ({host}) is more than a minute ahead of the server's ({server}); set them right"
@@ -279,7 +286,7 @@ impl<'a> Batch<'a> {
 }
 
 /// The script's rule for the ids of a part, which also holds for a top outside the snowflakes' range.
-fn advance(first: EntryId, steps: u64) -> EntryId {
+pub(super) fn advance(first: EntryId, steps: u64) -> EntryId {
     let sequence = first.seq() % 4096 + steps;
     EntryId::new(
         first.ms().saturating_add(sequence / 4096),

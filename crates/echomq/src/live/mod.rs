@@ -5,6 +5,7 @@ mod epoch;
 mod facts;
 mod heads;
 mod page;
+mod transaction;
 mod trim;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(crate) use append::{Batch, JobRow, Outcome, Part, Receipt, Terms, When};
 pub(crate) use epoch::{Claim, ClaimKind, Publication, Repair};
 pub(crate) use facts::{Facts, GroupFacts};
 pub(crate) use page::{LivePage, PageSize};
+pub(crate) use transaction::{Watched, has_run};
 
 use crate::connector::{Command, Connector, Route, Script, Value};
 use crate::error::Result;

@@ -18,7 +18,7 @@ pub(crate) struct LivePage {
 pub(crate) struct PageSize(usize);
 
 impl PageSize {
-    const MOST: usize = 2048;
+    const MOST: usize = 1024;
     const BYTES: usize = 2 << 20;
     /// Sizes can jump; a reply past this is dropped as it arrives and asked for again in smaller pages.
     const CEILING: usize = 32 << 20;

@@ -5,6 +5,7 @@ mod cursor;
 mod durable;
 mod events;
 mod heads;
+mod lane;
 mod merge;
 mod seam;
 mod session;

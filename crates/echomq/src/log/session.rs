@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::connector::{Connector, Link, Retry};
+use super::lane::Lane;
+use crate::connector::{Connector, Link, Retry, Value};
 use crate::error::{Result, error};
 use crate::id::{EntryId, Minter, token};
 use crate::live::{Batch, Outcome, Part, Receipt};
@@ -15,7 +16,7 @@ use crate::reconcile::Tiers;
 /// How long an append with no expectation waits for the store before going on without it.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct BatchId {
     pub(super) record: Arc<str>,
     pub(super) number: u64,
@@ -24,6 +25,7 @@ pub(super) struct BatchId {
 pub(super) struct Session {
     tiers: Arc<Tiers>,
     minter: Minter,
+    pub(super) lane: Lane,
     /// The last batch that the record is known to hold, and the top as of then.
     open: Option<(BatchId, EntryId)>,
     /// The link that reconciling was last tried on, and whether it got to the store.
@@ -41,6 +43,15 @@ struct Delivery<'a> {
     deadline: Instant,
 }
 
+impl Delivery<'_> {
+    /// The first try whose fate is unknown gives the resends a full timeout of their own.
+    fn doubt(&mut self, link: &Arc<Link>, timeout: Duration) {
+        if self.unanswered.is_none() {
+            (self.unanswered, self.deadline) = (Some(Arc::clone(link)), Instant::now() + timeout);
+        }
+    }
+}
+
 enum Try {
     Done(Vec<Outcome>),
     Again(crate::Error),
@@ -48,7 +59,7 @@ enum Try {
 
 impl Session {
     pub(super) fn new(tiers: Arc<Tiers>, minter: Minter) -> Self {
-        Self { tiers, minter, open: None, link: None, past: (None, None) }
+        Self { tiers, minter, lane: Lane::default(), open: None, link: None, past: (None, None) }
     }
 
     pub(super) async fn write(&mut self, parts: &[Part]) -> Result<(Vec<Outcome>, BatchId)> {
@@ -95,19 +106,38 @@ impl Session {
             Err(error) if error.is_transient() && !error.is_full() => return Ok(Try::Again(error)),
             Err(error) => return Err(error),
         };
+        if delivery.unanswered.is_none() {
+            match self.lane.send(&tiers.live, &link, &delivery.batch, &last, top).await {
+                Ok(None) => {}
+                Ok(Some(receipt)) => return self.conclude(receipt, &link, delivery),
+                Err(error) => {
+                    self.lane = Lane::default();
+                    delivery.doubt(&link, connector.timeout());
+                    return Ok(Try::Again(error));
+                }
+            }
+        }
         let command =
             delivery.batch.command(&last.record, last.number + 1, top, delivery.unanswered.is_some());
-        let reply = match link.send(&[command], connector.timeout()).await {
-            Ok(mut replies) => replies.swap_remove(0),
-            Err(failure) => {
-                if failure.is_unanswered() && delivery.unanswered.is_none() {
-                    delivery.unanswered = Some(Arc::clone(&link));
-                    delivery.deadline = Instant::now() + connector.timeout();
+        match link.send(&[command], connector.timeout()).await {
+            Ok(replies) => {
+                let outcome = self.conclude(replies[0].value()?, &link, delivery)?;
+                if matches!(outcome, Try::Done(_)) {
+                    self.lane.scripted(&delivery.batch);
                 }
-                return Ok(Try::Again(connector.learn(&link, failure)));
+                Ok(outcome)
             }
-        };
-        match delivery.batch.receipt(reply.value()?)? {
+            Err(failure) => {
+                if failure.is_unanswered() {
+                    delivery.doubt(&link, connector.timeout());
+                }
+                Ok(Try::Again(connector.learn(&link, failure)))
+            }
+        }
+    }
+
+    fn conclude(&mut self, receipt: Value, link: &Link, delivery: &mut Delivery<'_>) -> Result<Try> {
+        match delivery.batch.receipt(receipt)? {
             Receipt::Outcomes(outcomes) => return Ok(Try::Done(outcomes)),
             Receipt::NoRecord if delivery.unanswered.is_some() => {
                 return Err(error!(Unavailable, "the server no longer has this writer's receipts"));
@@ -116,7 +146,7 @@ impl Session {
         }
         // The server has been flushed, or rolled back, or the stream deleted.
         (self.open, self.link, delivery.unanswered) = (None, None, None);
-        Connector::doubt_fence(&link);
+        Connector::doubt_fence(link);
         Ok(Try::Again(error!(
             Unavailable,
             "the server keeps losing this writer's record; is it evicting keys?"

@@ -2,15 +2,19 @@
 //! order that they came, and adds no wait of its own.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
+use super::lane::Lane;
 use super::session::{BatchId, Session};
 use super::{Log, MAX_BATCH_BYTES, MAX_BATCH_EVENTS};
 use crate::error::{Result, error, task_failed};
 use crate::live::{Outcome, Part};
 use crate::lock;
 
+/// A writer that pauses for this long gives up its own connection.
+const LANE_IDLE: Duration = Duration::from_secs(1);
 const QUEUE: usize = 4096;
 /// A call takes no more appends once it has this many bytes, so that the server is never held for long.
 const CALL_BYTES: usize = 4 << 20;
@@ -67,7 +71,7 @@ impl Log {
 
 async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
     let (mut parts, mut callers) = (Vec::new(), Vec::new());
-    while let Some(first) = requests.recv().await {
+    while let Some(first) = next_request(&mut session, &mut requests).await {
         let (mut next, mut count, mut bytes) = (Some(first), 0, 0);
         while let Some(Request { part, room, answer }) = next {
             if !answer.is_closed() {
@@ -93,4 +97,14 @@ async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
         }
         parts.clear();
     }
+}
+
+async fn next_request(session: &mut Session, requests: &mut mpsc::Receiver<Request>) -> Option<Request> {
+    if session.lane.is_warm() {
+        match tokio::time::timeout(LANE_IDLE, requests.recv()).await {
+            Ok(request) => return request,
+            Err(_) => session.lane = Lane::default(),
+        }
+    }
+    requests.recv().await
 }

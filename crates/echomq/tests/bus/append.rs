@@ -367,3 +367,35 @@ async fn an_append_that_waited_for_fsync_survives_a_kill() {
     world.server.restart().await;
     assert_eq!(ids(stream.read(..)).await, [id]);
 }
+
+#[tokio::test]
+async fn a_busy_writers_transactions_land_once_and_whole_through_lost_replies_and_rivals() {
+    let world = World::new().await;
+    let proxy = Proxy::to(world.server.port()).await;
+    let (stream, rival) =
+        (open(world.builder().url(proxy.url())).await, open(world.builder().minter(skewed(0))).await);
+    let (mut all, mut next) = (Vec::new(), 0);
+    for round in 0..60 {
+        match round % 12 {
+            4 => proxy.drop_reply_to(b"$4\r\nEXEC"),
+            7 => all.extend(fill(&rival, 0..1).await),
+            10 => proxy.drop_request(b"$4\r\nEXEC"),
+            _ => {}
+        }
+        let batch = (0..300).map(|n| NewEvent::from_json(&format!(r#"{{"id":"x","n":{n}}}"#)).unwrap());
+        all.extend(stream.append_all(batch).progress("p", next, next + 300).await.unwrap());
+        next += 300;
+    }
+    fails(stream.append(numbered(0)).progress("p", 0, 1).await, ErrorKind::Conflict);
+    let stored = events(stream.read(..)).await;
+    assert!(
+        stored.iter().map(|event| event.id()).eq(all)
+            && stored.iter().all(|event| event.id().branded().is_some())
+    );
+    assert!(stored[0].fields().eq(stored[600].fields()), "the script and a transaction write the same entry");
+    let stats: String = world.stock.run(&["INFO", "commandstats"]).await;
+    let transactions = stats
+        .lines()
+        .find_map(|line| line.strip_prefix("cmdstat_exec:calls=")?.split(',').next()?.parse::<u32>().ok());
+    assert!(transactions > Some(20), "{transactions:?}");
+}

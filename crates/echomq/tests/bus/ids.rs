@@ -126,7 +126,10 @@ async fn the_verbs_keep_field_order_and_repeated_names() {
     assert!(verbs.xgroup_create("s", "g", EntryId::MIN).await.unwrap());
     let read = verbs.xreadgroup("s", "g", "one", 10).await.unwrap();
     assert!(read[0].wire_fields().eq(pairs.map(|(name, value)| (name.as_bytes(), value.as_bytes()))));
-    assert_eq!(verbs.xautoclaim("s", "g", "two", MS * 0, EntryId::MIN, 10).await.unwrap().events, read);
+    assert_eq!(
+        verbs.xautoclaim("s", "g", "two", std::time::Duration::ZERO, EntryId::MIN, 10).await.unwrap().events,
+        read
+    );
     assert_eq!(verbs.xack("s", "g", &[id]).await.unwrap(), 1);
 }
 

@@ -29,7 +29,7 @@ async fn small_segments_merge_under_a_paused_reader_and_replaced_files_go_after_
     add(7).await;
     stream.sweep().await.unwrap();
     assert_eq!((stream.verify().await.unwrap().len(), files(world.archive.path(), ".parquet").len()), (1, 9));
-    let archiver = bus.archiver().tick(MS * 10).grace(MS * 0).spawn();
+    let archiver = bus.archiver().tick(MS * 10).grace(std::time::Duration::ZERO).spawn();
     eventually("the clean-up", async || files(world.archive.path(), ".parquet").len() == 1).await;
     archiver.stop().await.unwrap();
 
@@ -54,7 +54,7 @@ async fn a_reader_whose_segment_has_gone_plans_again() {
         }
         stream.sweep().await.unwrap();
     }
-    let _archiver = bus.archiver().tick(MS * 10).grace(MS * 0).spawn();
+    let _archiver = bus.archiver().tick(MS * 10).grace(std::time::Duration::ZERO).spawn();
     eventually("the clean-up", async || files(world.archive.path(), ".parquet").len() == 1).await;
     assert_eq!(numbers(paused.unwrap()).await, (0..23).rev().collect::<Vec<_>>());
 }
@@ -85,7 +85,9 @@ async fn a_file_is_an_orphan_only_once_its_commit_was_made_without_it() {
     let segment = files(world.archive.path(), ".parquet").remove(0);
     let [lost_race, in_flight] =
         ["000000000002-a.parquet", "000000000003-b.parquet"].map(|name| segment.with_file_name(name));
-    [&lost_race, &in_flight].map(|path| std::fs::copy(&segment, path).unwrap());
+    for path in [&lost_race, &in_flight] {
+        std::fs::copy(&segment, path).unwrap();
+    }
     stream.sweep().await.unwrap();
     assert_eq!((segment.exists(), lost_race.exists(), in_flight.exists()), (true, false, true));
 }

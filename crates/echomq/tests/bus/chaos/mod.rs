@@ -96,7 +96,7 @@ async fn run(s3: &S3, seed: u64) -> (Vec<String>, Vec<echomq::Event>, Vec<String
         broken.extend(trimmed_unarchived(&world, &offline).await);
     }
     proxy.set_drop_rate(0, 0.0);
-    proxy.set_delay(MS * 0);
+    proxy.set_delay(std::time::Duration::ZERO);
     s3.proxy.set_rule(|_| Fault::None);
     progress(&journal).await;
     broken.extend(
