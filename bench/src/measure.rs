@@ -34,6 +34,11 @@ pub struct Sample {
     pub peak_mib: f64,
 }
 
+/// The command, as built with the same profile.
+pub fn emq() -> Outcome<PathBuf> {
+    Ok(std::env::current_exe()?.parent().ok_or("the benchmark is in no folder")?.with_file_name("emq"))
+}
+
 pub struct Clock {
     started: Instant,
     client: f64,

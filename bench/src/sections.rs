@@ -53,7 +53,7 @@ async fn durable_valkey() -> Valkey {
 }
 
 async fn gateway(task: &Task) -> Outcome<Service> {
-    let mut emq = Command::new(std::env::current_exe()?.with_file_name("emq"));
+    let mut emq = Command::new(crate::measure::emq()?);
     emq.args(["--url", &task.url(), "--archive", &task.archive, "--dir"]).arg(&task.folder);
     Ok(Service::start(|port| {
         emq.args(["serve", "--resp", &format!("127.0.0.1:{port}")]);

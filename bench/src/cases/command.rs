@@ -7,7 +7,7 @@ use crate::data::{NAMES, rows};
 use crate::measure::{Outcome, Sample, Task};
 
 pub fn run(task: &Task, path: &str) -> Outcome<Sample> {
-    let mut emq = Command::new(std::env::current_exe()?.with_file_name("emq"));
+    let mut emq = Command::new(crate::measure::emq()?);
     emq.args(["--url", &task.url(), "--archive", &task.archive, "--dir"])
         .arg(&task.folder)
         .stdout(Stdio::piped());

@@ -102,3 +102,12 @@ fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(2024);
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }
+
+/// The guides' code is compiled and run with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/writing.md")]
+#[doc = include_str!("../../../docs/reading.md")]
+#[doc = include_str!("../../../docs/jobs.md")]
+#[doc = include_str!("../../../docs/event-sourcing.md")]
+struct Guides;

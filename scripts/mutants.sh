@@ -1,0 +1,22 @@
+#!/bin/sh
+# Shows that the fault run can fail: each mutant breaks one law in a copy of the tree, and must be caught for it.
+set -eu
+cd "$(dirname "$0")/.."
+copy=$PWD/target/mutants
+mkdir -p "$copy/target"
+# The copy builds apart, so that no mutant is ever taken for the real thing, but it can start from what is built.
+[ -d "$copy/target/debug" ] || [ ! -d target/debug ] || cp -Rp target/debug "$copy/target/"
+
+mutant() { # name, file, edit, what the checker must say
+    git ls-files -z | xargs -0 tar cf - | tar xmf - -C "$copy"
+    sed "$3" "$2" >"$copy/$2"
+    ! cmp -s "$2" "$copy/$2" || { echo "the edit for '$1' no longer applies" >&2 && exit 1; }
+    (cd "$copy" && CHAOS_SEEDS=0..30 CARGO_TARGET_DIR=target cargo test --workspace --test bus chaos) >"$copy/log" 2>&1 || true
+    found=$(grep -m 1 -E "$4" "$copy/log") || { cat "$copy/log" && echo "NOT caught: $1" >&2 && exit 1; }
+    echo "caught: $1:$found"
+}
+
+mutant "trimming before the commit" crates/echomq/src/live/trim.lua \
+    "s/^local free = policy.discard and .*/local free = s.top/" 'law (3|7): '
+mutant "no seam check" crates/echomq/src/log/seam.rs \
+    "s/facts.removed() > 0 &&/false \&\&/" 'law (4|5|6): '
