@@ -10,6 +10,7 @@ mod gateway;
 mod harness;
 mod input;
 mod output;
+mod readme;
 mod serve;
 mod state;
 mod usage;

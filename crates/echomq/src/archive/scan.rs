@@ -146,6 +146,21 @@ impl Volume {
         after: EntryId,
         through: EntryId,
     ) -> Result<u64> {
+        let through = through.min(manifest.last_entry());
+        match self.count_in(manifest, after, through).await {
+            Err(error) if self.has_outdated(manifest, &error) => {
+                self.count_in(&*self.refresh().await?, after, through).await
+            }
+            counted => counted,
+        }
+    }
+
+    async fn count_in(
+        self: &Arc<Self>,
+        manifest: &Manifest,
+        after: EntryId,
+        through: EntryId,
+    ) -> Result<u64> {
         let (scan, mut count) = (Scan { fields: Some(Arc::new([])), ..Scan::of(after, through) }, 0);
         for segment in manifest.overlapping(after, through) {
             if scan.covers(segment.first.entry(), segment.last.entry()) {
@@ -183,7 +198,9 @@ impl Volume {
 
     /// Checks every byte and row of a segment in the store itself, past every cache.
     pub(crate) async fn verify(&self, segment: &Segment) -> Result<()> {
-        let file = self.store.get(&self.object(&segment.file)).await?.ok_or_else(|| self.missing(segment))?;
+        let Some(file) = self.store.get(&self.object(&segment.file)).await? else {
+            return Err(self.missing(segment).await?);
+        };
         let described = segment.clone();
         let check = move || {
             let cut = |part: Part| {
@@ -261,7 +278,8 @@ impl Volume {
         let end = parts.iter().map(|part| part.end()).max().unwrap_or_default();
         let object = self.object(&segment.file);
         let bytes = match self.store.get_range(&object, start..end).await {
-            Ok(bytes) => bytes.ok_or_else(|| self.missing(segment))?,
+            Ok(Some(bytes)) => bytes,
+            Ok(None) => return Err(self.missing(segment).await?),
             // To the store, a file that was cut short is just a bad request.
             Err(_)
                 if self.store.size(&object).await.is_ok_and(|size| size.is_some_and(|size| size < end)) =>
@@ -301,12 +319,19 @@ impl Volume {
         format!("the segment {} (events {} to {})", self.url_of(&segment.file), segment.first, segment.last)
     }
 
-    fn missing(&self, segment: &Segment) -> Error {
-        error!(
-            HistoryMissing,
-            "{} is missing; put it back from a copy, or read around its range",
-            self.describe(segment)
-        )
+    /// A file that is gone is a loss only if the latest commit still counts on it.
+    async fn missing(&self, segment: &Segment) -> Result<Error> {
+        let name = self.describe(segment);
+        Ok(if self.refresh().await?.segments.contains(segment) {
+            error!(HistoryMissing, "{name} is missing; put it back from a copy, or read around its range")
+        } else {
+            error!(Unavailable, "{name} was merged or expired while it was being read; try again")
+        })
+    }
+
+    /// Whether work that was planned with `manifest`, and failed so, is worth planning again.
+    pub(crate) fn has_outdated(&self, manifest: &Manifest, error: &Error) -> bool {
+        error.is_transient() && self.known().is_some_and(|latest| latest.number > manifest.number)
     }
 
     fn damaged(&self, segment: &Segment, cause: Error) -> Error {

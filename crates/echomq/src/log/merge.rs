@@ -243,7 +243,8 @@ impl Reader {
     async fn read_archive(&mut self, after: EntryId, through: EntryId, filter: Filter) -> Result<()> {
         let Query { reverse, limit, ref fields, .. } = self.query;
         let scan = Scan { after, through, reverse, filter, fields: fields.clone(), limit };
-        let mut blocks = self.tiers.volume_for(&self.view.facts)?.scan(&self.view.manifest, scan);
+        let volume = Arc::clone(self.tiers.volume_for(&self.view.facts)?);
+        let mut blocks = volume.scan(&self.view.manifest, scan);
         while self.query.limit != Some(0) {
             match blocks.try_next().await {
                 Ok(Some(events)) => {
@@ -252,8 +253,8 @@ impl Reader {
                 }
                 Ok(None) => break,
                 // The segment may have been merged or expired since the plan was made.
-                Err(error) if error.kind() == crate::ErrorKind::HistoryMissing => {
-                    return if self.look_at_store().await? { Ok(()) } else { Err(error) };
+                Err(error) if volume.has_outdated(&self.view.manifest, &error) => {
+                    return self.look_again(Some(EntryId::MIN)).await;
                 }
                 Err(error) => return Err(error),
             }

@@ -41,11 +41,15 @@ impl Tiers {
         };
         live.raise_top(epoch, last).await?;
 
-        let found = self.differences(&live, view, published).await?;
+        let volume = self.volume_for(&view.facts)?;
+        let found = match self.differences(&live, view, published).await {
+            Err(error) if volume.has_outdated(manifest, &error) => return Ok(None),
+            found => found?,
+        };
         if found.lacking_after.is_none() && found.all_strays == 0 {
             return Ok(Some(Arc::clone(manifest)));
         }
-        let (volume, mut changes) = (self.volume_for(&view.facts)?, Vec::new());
+        let mut changes = Vec::new();
         if let (Some(first), Some(end)) = (found.strays.first(), found.strays.last()) {
             let gap = Gap::new(
                 first.entry().before(),

@@ -94,7 +94,10 @@ pub(super) async fn run(tiers: &Tiers, upkeep: Upkeep) -> Result<()> {
         manifest = volume.commit(&manifest, vec![Change::Expire { through }]).await?.unwrap_or(manifest);
     }
     if let Some(run) = upkeep.run_to_merge(&manifest) {
-        manifest = merge(volume, &manifest, &manifest.segments[run]).await?;
+        manifest = match merge(volume, &manifest, &manifest.segments[run]).await {
+            Err(error) if volume.has_outdated(&manifest, &error) => return Ok(()),
+            merged => merged?,
+        };
     }
     let overdue = upkeep.overdue(&manifest);
     for file in &overdue {
