@@ -186,7 +186,7 @@ impl BusBuilder {
         Self { timeout: Some(timeout.min(Duration::from_secs(86_400))), ..self }
     }
 
-    /// Mints ids with this, instead of with a random node and the system's clock.
+    /// Mints ids with this one's node and clock, instead of with a random node and the system's clock.
     pub fn minter(self, minter: Minter) -> Self {
         Self { minter, ..self }
     }
@@ -242,7 +242,7 @@ impl BusBuilder {
         let catalog = Catalog { connector, store: store.map(Arc::new) };
         Ok(Bus(Arc::new(Shared {
             catalog,
-            minter: self.minter.clone(),
+            minter: self.minter.fork(),
             logs: Mutex::default(),
             _server: server,
         })))

@@ -109,6 +109,11 @@ impl Manifest {
         self.gaps.iter().map(|gap| gap.through).max().unwrap_or_default()
     }
 
+    /// While nothing is archived: the id through which the excused entries lie.
+    pub(crate) fn origin(&self) -> EntryId {
+        self.adopting.map_or(self.floor, |adopting| adopting.top)
+    }
+
     /// How many added entries may have left the server without that being a new gap.
     pub(crate) fn excused(&self) -> u64 {
         self.adopting.map_or(self.accounted, |adopting| adopting.added)

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::manifest::Record;
 use super::{Change, Encoded, Manifest, Segment, Store, seal, unseal};
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::id::token;
 use crate::keys::{StreamName, unescape};
 use crate::lock;
@@ -44,7 +44,16 @@ impl Volume {
         let folders = store.folders(&format!("db{database}")).await?;
         let open = |folder| {
             let volume = Self::at(Arc::clone(store), format!("db{database}/{folder}"));
-            async move { volume.refresh().await }
+            // One volume that cannot be opened must not hide the rest. Its own stream reports it when used.
+            async move {
+                volume.refresh().await.or_else(|error| match error.kind() {
+                    ErrorKind::Corrupt | ErrorKind::Incompatible => {
+                        tracing::warn!(%error, "a volume cannot be listed");
+                        Ok(Arc::default())
+                    }
+                    _ => Err(error),
+                })
+            }
         };
         let manifests: Vec<_> = futures::stream::iter(folders).map(open).buffered(8).try_collect().await?;
         let live = manifests.iter().filter(|manifest| manifest.epoch.is_some());
@@ -73,9 +82,8 @@ impl Volume {
         };
         let start = manifest.number;
         while let Some(record) = self.record(manifest.number + 1).await? {
-            Arc::make_mut(&mut manifest)
-                .apply(&record)
-                .map_err(|error| error.at(self.url_of(&record_file(record.number))))?;
+            let applied = Arc::make_mut(&mut manifest).apply(&record).inspect_err(|_| self.forget());
+            applied.map_err(|error| error.at(self.url_of(&record_file(record.number))))?;
             if !has_checkpoint && manifest.number - start >= CHECKPOINT_EVERY {
                 manifest =
                     std::cmp::max_by_key(self.checkpoint().await?, manifest, |manifest| manifest.number);
@@ -83,6 +91,11 @@ impl Volume {
             }
         }
         Ok(self.remember(manifest))
+    }
+
+    /// Has the next refresh start from nothing, in case the store was lost and the log begun again.
+    pub(crate) fn forget(&self) {
+        *lock(&self.latest) = None;
     }
 
     fn remember(&self, manifest: Arc<Manifest>) -> Arc<Manifest> {

@@ -126,10 +126,19 @@ impl Target {
         Ok(())
     }
 
-    /// What a volume records to know this deployment again after a wipe.
+    /// What a volume records to know this deployment again after a wipe. Every host has a loopback
+    /// address and its own sockets, so those go by the host's name.
     pub(crate) fn identity(&self) -> String {
-        let mut seeds: Vec<_> =
-            self.seeds.iter().map(|seed| seed.to_string().replace("localhost:", "127.0.0.1:")).collect();
+        let here = gethostname::gethostname();
+        let is_loopback = |host: &str| {
+            host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        };
+        let name = |seed: &Address| match seed {
+            Address::Tcp(host, port) if is_loopback(host) => format!("{}:{port}", here.display()),
+            Address::Tcp(..) => seed.to_string(),
+            Address::Unix(path) => format!("{}:{}", here.display(), path.display()),
+        };
+        let mut seeds: Vec<_> = self.seeds.iter().map(name).collect();
         seeds.sort();
         seeds.join(",") + &self.service.as_ref().map(|service| format!("/{service}")).unwrap_or_default()
     }
@@ -183,6 +192,13 @@ mod tests {
         ] {
             assert_eq!(Target::parse(url).unwrap().to_string(), shown);
         }
+    }
+
+    #[test]
+    fn a_loopback_address_is_known_by_its_host() {
+        let identity = |url| Target::parse(url).unwrap().identity();
+        assert_eq!(identity("redis://localhost"), format!("{}:6379", gethostname::gethostname().display()));
+        assert_eq!(identity("redis://localhost"), identity("valkey://u:p@[::1]:6379"));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 -- Makes the group unless it is there. Returns 1 if it made it.
 -- ARGV: where it starts ("existing", "new", "oldest", or the id to start after); "1" if it is being made again.
 local s, start = survey(STREAM, META), ARGV[3]
+-- A first sweep may have come since the caller looked.
+if start == 'oldest' and s.meta.last then start = s.meta.origin or '0-0' end
 local made = not s.groups[GROUP]
 if made then
   if start == 'existing' then return redis.error_reply('NOGROUP no such group') end

@@ -43,7 +43,7 @@ impl Feed {
         match self.steps.next().await? {
             Some(Step::Events(events)) => self.events = events.into(),
             Some(Step::Gap(gap)) => return Ok(Some(gap)),
-            Some(Step::Reached(_) | Step::Interrupted(_)) => {}
+            Some(Step::Reached(_) | Step::Interrupted(_) | Step::RolledBack(_)) => {}
             None => self.ended = true,
         }
         Ok(None)

@@ -124,6 +124,16 @@ impl Minter {
         self.reserve(1)
     }
 
+    /// The same node and clock, with a sequence of its own.
+    pub(crate) fn fork(&self) -> Self {
+        Self { last: Arc::default(), ..self.clone() }
+    }
+
+    /// Forgets ids minted from a clock that was wrong, which would otherwise keep every later one as far ahead.
+    pub(crate) fn rewind(&self) {
+        self.last.store(0, Ordering::Relaxed);
+    }
+
     /// Takes `count` ids in a row and returns the first.
     pub(crate) fn reserve(&self, count: u64) -> Result<Snowflake> {
         let now = (self.clock)();

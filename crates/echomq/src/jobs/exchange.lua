@@ -13,10 +13,21 @@ local now = now_ms()
 local lease_end = digits(now + ARGV[2])
 local claimed, refused, foreign, completed, failed = {}, {}, false, 0, 0
 
+-- Bytes are compared one by one, since Lua orders strings by the server's locale.
+local function is_branded(id)
+  if #id ~= 14 or not string.find(id, '^[A-Z][A-Z][A-Z][0-9A-Za-z]+$') then return false end
+  for i = 4, 14 do
+    local difference = string.byte(id, i) - string.byte('JOBAzL8n0Y58m7', i)
+    if difference ~= 0 then return difference < 0 end
+  end
+  return true
+end
+
 local function row(id)
   local found = redis.call('HMGET', prefix .. id, 'state', 'attempts', 'retried_at', 'group', 'parent')
-  if found[4] or found[5] then foreign = id end
-  return found[1], tonumber(found[2]) or 0, tonumber(found[3]) or 0, found[4] or found[5]
+  local other = found[4] or found[5] or (found[1] and not is_branded(id))
+  if other then foreign = id end
+  return found[1], tonumber(found[2]) or 0, tonumber(found[3]) or 0, other
 end
 
 local function move(id, from, to, score, state, reason)
@@ -58,7 +69,8 @@ local function due(set)
   return redis.call('ZRANGE', set, '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, 1000)
 end
 
-if wanted > 0 and redis.call('HEXISTS', META, 'paused') == 0 then
+local paused = redis.call('HEXISTS', META, 'paused') == 1
+if wanted > 0 and not paused then
   each(ACTIVE, due(ACTIVE), function(id, _, made)
     local reason = 'its worker went silent during attempt ' .. made
     if made >= most then move(id, ACTIVE, DEAD, '0', 'dead', reason) else move(id, ACTIVE, PENDING, '0', 'pending', reason) end
@@ -81,4 +93,4 @@ local waiting, soonest = redis.call('ZCARD', PENDING), redis.call('ZRANGE', SCHE
 -- With nothing to claim, old tokens would only wake workers for nothing.
 if waiting == 0 and wanted > 0 and not soonest then redis.call('DEL', WAKE) end
 local left = waiting + redis.call('ZCARD', ACTIVE) + redis.call('ZCARD', SCHEDULE)
-return { claimed, refused, foreign, soonest and math.max(0, math.ceil(soonest - now)) or false, left }
+return { claimed, refused, foreign, not paused and soonest and math.max(0, math.ceil(soonest - now)) or false, left }

@@ -102,7 +102,7 @@ impl Worker {
                     if let Some(id) = foreign {
                         let error = error!(
                             Incompatible,
-                            "job {id} belongs to an EchoMQ lane or flow, which this worker cannot run; it was left as it was"
+                            "job {id} belongs to an EchoMQ lane or flow, or has no branded id, so this worker cannot run it; it was left as it was"
                         );
                         ending.get_or_insert(Err(self.queue.named(error)));
                     }

@@ -124,6 +124,8 @@ pub(crate) enum Receipt {
     Reopen,
     /// The writer's record is gone, so nothing can be said of earlier tries.
     NoRecord,
+    /// Nothing was written, because the ids are too far ahead of the server's clock.
+    ClockAhead(Error),
 }
 
 /// Parts with their ids minted, which stay the same however often they are sent.
@@ -201,10 +203,10 @@ impl<'a> Batch<'a> {
                 let time = |ms| EntryId::new(ms, 0).time().unwrap_or(Timestamp::MAX);
                 let (host, server) =
                     (time(self.clock_ms().unwrap_or(0)), time(server.parse().unwrap_or_default()));
-                return Err(error!(
+                return Ok(Receipt::ClockAhead(error!(
                     Invalid,
                     "this host's clock ({host}) is more than a minute ahead of the server's ({server}); set them right"
-                ));
+                )));
             }
             _ => {}
         }

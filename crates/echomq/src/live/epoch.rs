@@ -62,6 +62,8 @@ pub(crate) struct Publication<'a> {
     pub(crate) moved_from: Option<&'a str>,
     pub(crate) policy: Option<&'a Policy>,
     pub(crate) last: Option<EventId>,
+    /// Where its history starts.
+    pub(crate) origin: EntryId,
     pub(crate) accounted: u64,
     pub(crate) gapped: EntryId,
     pub(crate) absent: EntryId,
@@ -102,6 +104,7 @@ impl Live {
             ("store", new.store.to_owned()),
             ("accounted", new.accounted.to_string()),
             ("gapped", new.gapped.to_string()),
+            ("origin", new.origin.to_string()),
             ("absent", new.absent.to_string()),
         ]);
         fields.extend(new.policy.map(to_json).transpose()?.map(|policy| ("policy", policy)));

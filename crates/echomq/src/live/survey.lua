@@ -50,7 +50,7 @@ local function lacks(s, after, passed)
     local function explains(id, count)
       return s.current and id and not before(after, id) and s.removed <= tonumber(count)
     end
-    local archived = explains(meta.last, meta.accounted) and not before(after, meta.gapped or '0-0')
+    local archived = explains(meta.last or meta.origin, meta.accounted) and not before(after, meta.gapped or '0-0')
     if not (archived or explains(meta.trimmed, meta.removed) or (passed and s.removed <= passed)) then
       through = edge
     end

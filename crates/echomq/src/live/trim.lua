@@ -15,6 +15,24 @@ local now, more = now_ms(), false
 local keys = {}
 for i = 3, #ARGV do keys[ARGV[i]] = { owed = KEYS[2 * i - 2], held = KEYS[2 * i - 1] } end
 
+-- Whoever is passed or left without the events must be able to tell exactly which ones went.
+local exact = policy.exact or policy.discard or policy.pass_groups
+
+-- How many of the oldest entries hold `bytes`, up to `most`. They may be far larger than the average.
+local function fewest(most, bytes)
+  local count, start = 0, '-'
+  most = math.min(most, 4096)
+  while bytes > 0 and count < most do
+    local entries = redis.call('XRANGE', s.key, start, '+', 'COUNT', math.min(32, most - count))
+    if #entries == 0 then break end
+    for _, entry in ipairs(entries) do
+      if bytes > 0 then count, start = count + 1, '(' .. entry[1] end
+      for i = 2, #entry[2], 2 do bytes = bytes - #entry[2][i] - 4 end
+    end
+  end
+  return count
+end
+
 -- The last id that may go at all; the last that is too old; and how many entries are too many.
 local function bounds(free)
   for _, group in ipairs(s.groups) do
@@ -32,6 +50,7 @@ local function bounds(free)
     local over = math.ceil(s.length * (used - policy.max_bytes) / used)
     -- Entries differ in size, so the estimate is approached by halves.
     if not trial and over > 100 then over = math.max(100, math.ceil(over / 2)) end
+    if exact and not trial and over > 0 then over = fewest(over, used - policy.max_bytes) end
     excess = math.max(excess, over)
   end
   return free, old, math.max(excess, 0)
@@ -45,9 +64,6 @@ if policy.key_field then
   local through, stuck = follow_heads(s, KEYS[3], policy.key_field, 2048)
   if not stuck then free, more = earlier(free, through), before(through, earlier(ARGV[1], s.top)) end
 end
-
--- Whoever is passed or left without the events must be able to tell exactly which ones went.
-local exact = policy.exact or policy.discard or policy.pass_groups
 
 -- Removes up to `count` of the oldest entries, none after `through`. Returns an id that none is after.
 local function cut(through, count)

@@ -194,7 +194,7 @@ impl Events {
                     return Poll::Ready(Err(Error::from_gap(gap).at(self.tiers.name())));
                 }
                 Some(Step::Reached(_)) => {}
-                Some(Step::Interrupted(error)) => {
+                Some(Step::Interrupted(error) | Step::RolledBack(error)) => {
                     tracing::warn!(stream = %self.tiers.name(), %error, "following is interrupted")
                 }
             }

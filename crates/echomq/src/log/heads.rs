@@ -99,7 +99,7 @@ pub(super) async fn catch_up(tiers: &Arc<Tiers>) -> Result<()> {
                 }
             }
             Step::Reached(through) => note(&[], through).await?,
-            Step::Gap(_) | Step::Interrupted(_) => {}
+            Step::Gap(_) | Step::Interrupted(_) | Step::RolledBack(_) => {}
         }
     }
     Ok(())

@@ -61,6 +61,8 @@ pub(crate) enum Step {
     Reached(EntryId),
     /// A follower has lost the server or the store, and keeps trying.
     Interrupted(Error),
+    /// The server has lost events that a follower was given. The follower goes on.
+    RolledBack(Error),
 }
 
 #[derive(Default)]
@@ -107,10 +109,18 @@ fn read(
     cost: Arc<Cost>,
 ) -> BoxFuture<'static, Result<()>> {
     Box::pin(async move {
-        let name = tiers.name().clone();
-        async { Reader::open(tiers, query, out, cost).await?.run().await }
-            .await
-            .map_err(|error| error.at(name))
+        let mut retry = Retry::default();
+        loop {
+            match Reader::open(Arc::clone(&tiers), query.clone(), out.clone(), Arc::clone(&cost)).await {
+                Ok(reader) => break reader.run().await,
+                Err(error) if query.follow && error.is_transient() => {
+                    drop(out.send(Step::Interrupted(error)).await)
+                }
+                Err(error) => break Err(error),
+            }
+            retry.pause().await;
+        }
+        .map_err(|error| error.at(tiers.name()))
     })
 }
 
@@ -371,6 +381,15 @@ impl Reader {
                 self.after,
                 self.through.min(self.view.top())
             ));
+        }
+        if shrunk && view.top() < self.after {
+            let taken_back = error!(
+                HistoryMissing,
+                "the server has lost the events after {} through {}, which had been read",
+                view.top(),
+                self.after
+            );
+            self.send(Step::RolledBack(taken_back)).await;
         }
         (self.view, self.mark) = (view, self.mark.filter(|_| !recounted));
         Ok(())

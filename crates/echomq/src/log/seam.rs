@@ -36,7 +36,8 @@ pub(super) fn loss(view: &View, after: EntryId, mark: Option<Mark>, open: bool) 
     let published = facts.current && facts.commit > view.manifest.number;
     let (last, excused) =
         if published { (facts.last, facts.accounted) } else { (view.manifest.last, view.excused()) };
-    let seam = last.map(|id| id.entry()).or(open.then_some(EntryId::MIN)).map(|id| (id, excused));
+    let origin = if open { Some(EntryId::MIN) } else { view.has_history().then(|| view.manifest.origin()) };
+    let seam = last.map(|id| id.entry()).or(origin).map(|id| (id, excused));
     let count = seam.filter(|(id, _)| *id == after).map(|_| facts.removed().saturating_sub(excused));
     is_trimmed(facts, after, seam.into_iter().chain(mark))
         .then(|| Gap::new(after, facts.edge().max(facts.deleted), count, GapCause::Removed))
@@ -50,7 +51,9 @@ pub(crate) fn unrecorded_gap(view: &View) -> Option<Gap> {
 
 /// Whether a reader at `after`, with `passed` entries behind it, has lost sight of any on the server.
 pub(crate) fn may_have_skipped(view: &View, after: EntryId, passed: Option<u64>) -> bool {
-    let seam = view.manifest.last.map(|id| (id.entry().max(view.manifest.gapped()), view.excused()));
+    let manifest = &view.manifest;
+    let seam = manifest.last.map_or(manifest.origin(), |id| id.entry()).max(manifest.gapped());
+    let seam = view.has_history().then(|| (seam, view.excused()));
     after < view.facts.absent
         || is_trimmed(&view.facts, after, passed.map(|passed| (after, passed)).into_iter().chain(seam))
 }

@@ -139,6 +139,10 @@ impl Session {
     fn conclude(&mut self, receipt: Value, link: &Link, delivery: &mut Delivery<'_>) -> Result<Try> {
         match delivery.batch.receipt(receipt)? {
             Receipt::Outcomes(outcomes) => return Ok(Try::Done(outcomes)),
+            Receipt::ClockAhead(error) => {
+                self.minter.rewind();
+                return Err(error);
+            }
             Receipt::NoRecord if delivery.unanswered.is_some() => {
                 return Err(error!(Unavailable, "the server no longer has this writer's receipts"));
             }

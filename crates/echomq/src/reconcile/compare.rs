@@ -14,7 +14,7 @@ use crate::blocking;
 use crate::error::Result;
 use crate::event::Event;
 use crate::id::{EntryId, Gap, GapCause};
-use crate::live::{Live, PageSize};
+use crate::live::{ClaimKind, Live, PageSize};
 
 /// Strays are saved in files of about this much data.
 const ASIDE_BYTES: usize = 16 << 20;
@@ -46,7 +46,9 @@ impl Tiers {
             Err(error) if volume.has_outdated(manifest, &error) => return Ok(None),
             found => found?,
         };
-        if found.lacking_after.is_none() && found.all_strays == 0 {
+        // The entries of an attached key were never counted, not even those that the archive has.
+        let attached = view.facts.claim.as_ref().is_some_and(|claim| claim.kind == ClaimKind::Attach);
+        if found.lacking_after.is_none() && found.all_strays == 0 && !attached {
             return Ok(Some(Arc::clone(manifest)));
         }
         let mut changes = Vec::new();
@@ -69,10 +71,11 @@ impl Tiers {
 
         // A server that never had some events has not counted them as added either.
         let Some(present) = added_through(&live, last).await? else { return Ok(None) };
-        let accounted = present.min(manifest.accounted + found.all_strays);
+        let accounted = if attached { present } else { present.min(manifest.accounted + found.all_strays) };
         if accounted != manifest.accounted || found.all_strays > 0 || view.facts.top < last {
             changes.push(Change::Tally { accounted, settled: last, floor: manifest.floor });
-            changes.push(Change::Repair { after: found.lacking_after.unwrap_or(published), through: last });
+            let after = found.lacking_after.or(Some(published).filter(|_| found.all_strays > 0));
+            changes.extend(after.map(|after| Change::Repair { after, through: last }));
         }
         if changes.is_empty() {
             Ok(Some(Arc::clone(manifest)))

@@ -25,6 +25,9 @@ pub(crate) const RACES: usize = 40;
 /// How long "there is no volume" is believed of a stream that looks undisturbed.
 const UNBOUND_TRUST: Duration = Duration::from_secs(60);
 
+/// The same of an absent key, which is also what a wipe leaves.
+const ABSENT_TRUST: Duration = Duration::from_millis(250);
+
 /// Both tiers of one stream.
 pub(crate) struct Tiers {
     pub(crate) live: Live,
@@ -131,13 +134,18 @@ impl Tiers {
                 return Ok(View { facts, manifest: Arc::default(), standing });
             };
             if round == 0
-                && let Some(view) = self.known_view(volume, &facts, after)
+                && let Some(view) = self.known_view(volume, &facts, after, false)
             {
                 return Ok(view);
             }
             // The store is read between two looks at the server: a disagreement is real only if
             // the volume stood still across it.
-            let (link, manifest) = (facts.link, volume.refresh().await?);
+            let (link, manifest) = match volume.refresh().await {
+                Err(error) if error.is_transient() => {
+                    return self.known_view(volume, &facts, after, true).ok_or(error);
+                }
+                manifest => (facts.link, manifest?),
+            };
             facts = self.live.facts().await?;
             if facts.link != link || self.volume_for(&facts).is_err() {
                 continue;
@@ -158,7 +166,7 @@ impl Tiers {
                     ));
                 }
                 Standing::Ahead => {}
-                Standing::Conflict(_) if !confirmed => {}
+                Standing::Conflict(_) if !confirmed => volume.forget(),
                 _ => {
                     *lock(&self.checked) = Some((link, facts.added, Instant::now()));
                     return Ok(View { facts, manifest, standing });
@@ -169,13 +177,21 @@ impl Tiers {
     }
 
     /// A server can lose what it was told only across a reconnect, or visibly.
-    fn known_view(&self, volume: &Volume, facts: &Facts, after: Option<EntryId>) -> Option<View> {
+    fn known_view(
+        &self,
+        volume: &Volume,
+        facts: &Facts,
+        after: Option<EntryId>,
+        store_is_down: bool,
+    ) -> Option<View> {
         let (link, added, when) = (*lock(&self.checked))?;
         let manifest = volume.known().filter(|_| link == facts.link && added <= facts.added)?;
         let standing = standing::judge(facts, &manifest, &self.address);
         let enough = match standing {
             Standing::Agreed => true,
-            Standing::Unbound => facts.exists && when.elapsed() < UNBOUND_TRUST,
+            Standing::Unbound => {
+                store_is_down || when.elapsed() < if facts.exists { UNBOUND_TRUST } else { ABSENT_TRUST }
+            }
             Standing::Unpublished => after.is_some(),
             Standing::Ahead => {
                 facts.epoch == manifest.epoch && after >= Some(facts.last_entry().max(facts.gapped))
@@ -287,6 +303,7 @@ impl Tiers {
             moved_from,
             policy: manifest.policy.as_ref(),
             last: manifest.last,
+            origin: manifest.origin(),
             accounted: manifest.excused(),
             gapped: manifest.gapped(),
             absent: manifest.absent,

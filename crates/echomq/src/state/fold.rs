@@ -182,7 +182,7 @@ impl<F: Fold> Folding<F> {
                 // A state that has passed a gap is not what a strict fold would give, so it is not saved.
                 Step::Gap(_) if self.allow_gaps => snapshots = None,
                 Step::Gap(gap) => return Err(named(Error::from_gap(gap))),
-                Step::Reached(_) | Step::Interrupted(_) => {}
+                Step::Reached(_) | Step::Interrupted(_) | Step::RolledBack(_) => {}
             }
         }
         Ok(folded)

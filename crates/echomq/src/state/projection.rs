@@ -90,6 +90,7 @@ async fn follow<S>(
             Step::Interrupted(error) => {
                 report.send_modify(|status| status.trouble = Some(error.at("it has lost its connection")))
             }
+            Step::RolledBack(error) => return Err(error.at("the state must be built again")),
             Step::Gap(gap) if allow_gaps => tracing::warn!("{gap}"),
             Step::Gap(gap) => return Err(Error::from_gap(gap)),
         }
@@ -99,7 +100,8 @@ async fn follow<S>(
 
 impl<S> Projection<S> {
     /// Looks at the state. It fails while the state is not following: with `Unavailable` until a lost
-    /// connection is back, and for good after an event that does not decode, or a gap.
+    /// connection is back, and for good after an event that does not decode, a gap, or a failover
+    /// that took back events which it had applied.
     pub fn read<T>(&self, look: impl FnOnce(&Folded<S>) -> T) -> Result<T> {
         self.health()?;
         Ok(self.peek(look))

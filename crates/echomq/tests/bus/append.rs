@@ -304,12 +304,15 @@ async fn bad_input_is_refused_by_name_and_writes_nothing() {
 }
 
 #[tokio::test]
-async fn a_clock_more_than_a_minute_ahead_is_refused() {
+async fn a_clock_more_than_a_minute_ahead_is_refused_until_it_is_set_right() {
     let world = World::new().await;
-    let message =
-        fails(open(world.builder().minter(skewed(90))).await.append(numbered(0)).await, ErrorKind::Invalid);
+    static AHEAD: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(90_000);
+    let clock = || Timestamp::now() + MS * AHEAD.swap(0, std::sync::atomic::Ordering::Relaxed);
+    let stream = open(world.builder().minter(Minter::default().with_clock(clock))).await;
+    let message = fails(stream.append(numbered(0)).await, ErrorKind::Invalid);
     assert!(message.contains("this host's clock") && message.contains("the server's"), "{message}");
     assert_eq!(world.len().await, 0);
+    assert!(stream.append(numbered(0)).await.unwrap().time().unwrap() <= Timestamp::now());
 }
 
 #[tokio::test]

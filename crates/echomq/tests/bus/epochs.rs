@@ -199,3 +199,38 @@ async fn with_the_server_and_the_local_folder_gone_everything_comes_from_s3() {
     fill(&restored, 10..11).await;
     assert_eq!(numbers(restored.read(..)).await, upto(0..11));
 }
+
+#[tokio::test]
+async fn attaching_a_key_whose_entries_are_archived_already_finds_no_gap() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(3)).await.unwrap();
+    fill(&stream, 0..5).await;
+    stream.sweep().await.unwrap();
+    let epoch: String = world.stock.run(&["HGET", &format!("{KEY}:meta"), "epoch"]).await;
+    world.run(&format!("XGROUP DESTROY {KEY} ~emq:{epoch}")).await;
+    fails(stream.sweep().await, ErrorKind::Conflict);
+    stream.attach(Attach::Continue).await.unwrap();
+    fill(&stream, 5..7).await;
+    assert_eq!((stream.sweep().await.unwrap().gaps, numbers(stream.read(..)).await), (vec![], upto(0..7)));
+}
+
+#[tokio::test]
+async fn a_damaged_volume_hides_no_other_and_a_running_client_follows_a_new_start() {
+    let world = World::new().await;
+    let (bus, stream) = (world.bus().await, world.log().await);
+    for stream in [&stream, &bus.stream("test", "other").unwrap()] {
+        stream.set_policy(keep(2)).await.unwrap();
+        fill(stream, 0..5).await;
+        stream.sweep().await.unwrap();
+    }
+    let first_record = files(world.archive.path(), "/log/").remove(0);
+    std::fs::write(&first_record, "torn").unwrap();
+    assert_eq!(bus.streams().await.unwrap().len(), 2);
+    fails(world.log().await.sweep().await, ErrorKind::Corrupt);
+
+    std::fs::remove_dir_all(first_record.ancestors().nth(2).unwrap()).unwrap();
+    world.log().await.attach(Attach::New).await.unwrap();
+    stream.sweep().await.unwrap();
+    assert_eq!(numbers(stream.read(..)).await, [3, 4]);
+}

@@ -177,4 +177,9 @@ async fn a_row_of_a_lane_or_flow_is_left_as_it_was() {
     let before = row(&world, id).await;
     assert!(fails(queue.worker().run(|_| async {}).await, ErrorKind::Incompatible).contains(&id.to_string()));
     assert_eq!((row(&world, id).await, queue.info().await.unwrap().pending), (before, 1));
+
+    world.run("HSET emq:{test}:job:ABC state pending attempts 0 payload x").await;
+    world.run("ZADD emq:{test}:pending 0 ABC").await;
+    assert!(fails(queue.worker().run(|_| async {}).await, ErrorKind::Incompatible).contains("ABC"));
+    assert_eq!(queue.info().await.unwrap().pending, 2);
 }

@@ -249,3 +249,26 @@ async fn the_doctor_finds_what_loses_data_and_copes_without_config() {
     let sound = World::on(Valkey::with(&["--appendonly", "yes"]).await).await;
     assert_eq!(troubles(&sound.bus().await).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn discarding_by_bytes_takes_no_more_than_it_must_when_the_oldest_are_large() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    fill_with(&stream, 0..1000, |n| numbered(n).field("pad", "x".repeat(if n < 10 { 100_000 } else { 0 })))
+        .await;
+    stream.set_policy(Policy::discard().max_bytes(200_000).exact(true)).await.unwrap();
+    assert!(matches!(stream.sweep().await.unwrap().trimmed, 9 | 10));
+}
+
+#[tokio::test]
+async fn a_stream_adopted_when_trimmed_empty_has_lost_nothing_after_its_top() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    let old = world.xadd(KEY, &["MAXLEN", "0"], 0..1).await[0];
+    stream.set_policy(Policy::archive()).await.unwrap();
+    stream.sweep().await.unwrap();
+    fill(&stream, 1..2).await;
+    let start = old.entry().successor().unwrap();
+    assert_eq!(numbers(stream.read(start..)).await, [1]);
+    assert_eq!(drain(stream.group("g", echomq::Start::At(start.into()))).await, [1]);
+}

@@ -333,3 +333,17 @@ async fn one_keys_events_among_a_million_are_found_without_a_scan() {
         assert!(found == count && touched <= count + 3, "{key}: {found} found, {:?}", read.cost());
     }
 }
+
+#[tokio::test]
+async fn a_table_whose_events_the_server_has_lost_fails_rather_than_keep_them() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.append(keyed(1, "a")).await.unwrap();
+    let table = stream.table("k").follow().await.unwrap();
+    table.wait_for(stream.append(keyed(2, "a")).await.unwrap(), MS * 30_000).await.unwrap();
+    world.server.restart().await;
+    eventually("the table to say so", async || {
+        table.get("a").is_err_and(|error| error.kind() == ErrorKind::HistoryMissing)
+    })
+    .await;
+}

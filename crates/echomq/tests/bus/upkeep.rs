@@ -104,7 +104,7 @@ async fn after_ten_thousand_commits_a_cold_read_takes_few_requests() {
             all.extend(fill(&stream, commit * 10..commit * 10 + 100).await);
             stream.sweep().await.unwrap();
         } else {
-            stream.set_policy(keep(commit % 2)).await.unwrap();
+            stream.set_policy(keep(commit % 7)).await.unwrap();
         }
     }
     let log = files(world.archive.path(), "/log/");
