@@ -219,7 +219,8 @@ async fn only_key(stream: &Stream, events: &[NewEvent]) -> Result<Vec<u8>> {
 }
 
 fn cut_short(failure: Failure, done: u64, resumable: bool) -> Failure {
-    let failure = failure.and(format_args!("{done} events went in before that"));
+    let events = if done == 1 { "event" } else { "events" };
+    let failure = failure.and(format_args!("{done} {events} went in before that"));
     let can_go_on = resumable && (done > 0 || failure.exit == Exit::OutcomeUnknown);
     if can_go_on { failure.and("the same command with --resume goes on from there") } else { failure }
 }

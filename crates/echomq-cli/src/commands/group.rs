@@ -68,6 +68,7 @@ impl Group {
             Self::Ls(_) => print_list(&groups.iter().map(describe).collect::<Vec<_>>(), context.json)?,
             Self::Rm { choice, consent } => {
                 let name = choice.group.ok_or_else(|| failure!(Usage, "name the group to delete"))?;
+                warn_of_members(&groups);
                 consent.to(&format!("delete the group {name}, with its pending events and dead letters"))?;
                 stream.remove_group(&name).await?;
                 notice(format_args!("deleted the group {name}"));
@@ -92,6 +93,15 @@ impl Group {
             }
         }
         Ok(())
+    }
+}
+
+/// A member that finds its group gone makes it again, and the stream with it.
+pub fn warn_of_members(groups: &[GroupInfo]) {
+    for GroupInfo { name, members, .. } in groups.iter().filter(|group| group.members > 0) {
+        notice(format_args!(
+            "the group {name} has members ({members}); stop any that still run, or they will make it again"
+        ));
     }
 }
 

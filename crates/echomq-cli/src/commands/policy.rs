@@ -110,9 +110,13 @@ impl Set {
         }
         let old = stream.policy().await?.unwrap_or_default();
         let new = self.change(&old);
+        let keeps_discarding = old.discards() && new.discards() && new != old;
+        let before = if keeps_discarding { Some(stream.preview_sweep(Some(&old)).await?) } else { None };
         let plan = stream.preview_sweep(Some(&new)).await?;
         if !self.dry_run {
-            if let Some(loss) = loss(&old, &new).filter(|_| exists) {
+            let drops_more = before.is_some_and(|before| plan.trimmed > before.trimmed);
+            let dropped = drops_more.then(|| format!("let sweeps drop {} of the events of", plan.trimmed));
+            if let Some(loss) = dropped.as_deref().or(loss(&old, &new)).filter(|_| exists) {
                 self.consent.to(&format!("{loss} {} for good", self.stream))?;
             }
             stream.set_policy(new.clone()).await?;

@@ -2,6 +2,7 @@
 
 use echomq::StreamName;
 
+use super::group::warn_of_members;
 use crate::context::{self, Consent, Context};
 use crate::failure::Result;
 use crate::output::notice;
@@ -26,6 +27,11 @@ impl Rm {
             true => (context.stream(&self.stream).await?, " and its archived segments"),
             false => (context.existing(&self.stream).await?, ""),
         };
+        // A stream whose groups cannot be read must still be removable.
+        match stream.groups().await {
+            Ok(groups) => warn_of_members(&groups),
+            Err(error) => notice(format_args!("cannot tell whether its groups have members: {error}")),
+        }
         self.consent.to(&format!("delete {}{segments}", self.stream))?;
         if !(if self.purge { stream.purge().await? } else { stream.remove().await? }) {
             return Err(context::no_such_stream(&context.bus().await?, &self.stream).await?);

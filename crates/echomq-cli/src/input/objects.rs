@@ -80,7 +80,10 @@ impl Objects {
                     str::from_utf8(&self.object).map_err(|cause| failure!(Usage, "line {line}: {cause}"))?;
                 return Ok(Some((line, object)));
             }
-            if taken == 0 || self.object.len() > MAX_RECORD {
+            if taken == 0 {
+                return Err(failure!(Usage, "line {line}: the input ends before the object is closed"));
+            }
+            if self.object.len() > MAX_RECORD {
                 return Err(failure!(Usage, "line {line}: the object is not closed within an event's 8 MiB"));
             }
         }

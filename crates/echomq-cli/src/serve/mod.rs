@@ -5,6 +5,7 @@ mod gateway;
 mod guard;
 mod metrics;
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use echomq::Bus;
@@ -59,5 +60,8 @@ impl Daemon {
 
 async fn listen(address: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
-    listener.map_err(|cause| failure!(Failed, "cannot listen on {address} (HOST:PORT): {cause}"))
+    listener.map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidInput => failure!(Usage, "{address:?} is not HOST:PORT, such as 127.0.0.1:8390"),
+        _ => failure!(Failed, "cannot listen on {address}: {cause}"),
+    })
 }

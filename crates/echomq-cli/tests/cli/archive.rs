@@ -118,6 +118,50 @@ async fn what_destroys_data_needs_a_yes() {
 }
 
 #[tokio::test]
+async fn a_discarding_policy_needs_a_yes_to_drop_more() {
+    let emq = Emq::start().await;
+    emq.fill("s", 10).await;
+    emq.ok("policy set s --max-len 6 --exact --discard --yes").await;
+    emq.ok("policy set s --max-len 8").await;
+    emq.run("policy set s --max-len 1").await.fails(2, &["drop 9", "--yes"]);
+    assert_eq!(emq.json("policy show s").await["max_len"], 8);
+    emq.ok("policy set s --max-len 1 --yes").await;
+}
+
+#[tokio::test]
+async fn deleting_warns_of_a_group_with_members() {
+    let emq = Emq::start().await;
+    emq.fill("s", 1).await;
+    let (stock, key) = (emq.server.client().await, "emq:{default}:stream:s");
+    stock.run::<()>(&["XGROUP", "CREATE", key, "idle", "0"]).await;
+    stock.run::<()>(&["XGROUP", "CREATE", key, "busy", "0"]).await;
+    stock.run::<()>(&["XGROUP", "CREATECONSUMER", key, "busy", "one"]).await;
+    for line in ["rm s", "rm s --purge", "group rm s busy"] {
+        emq.run(line).await.fails(2, &["busy has members", "--yes"]);
+    }
+    assert!(!emq.run("group rm s idle").await.err.contains("members"));
+}
+
+#[tokio::test]
+async fn one_damaged_stream_does_not_stop_the_rest() {
+    let emq = Emq::start().await;
+    for stream in ["broken", "sound"] {
+        emq.fill(stream, 10).await;
+        emq.sweep_down_to(stream, 2).await;
+    }
+    let segment = std::path::PathBuf::from(emq.ok("archive files broken").await.trim());
+    let log = segment.ancestors().map(|folder| folder.join("log")).find(|log| log.is_dir()).unwrap();
+    std::fs::write(log.join("000000000001.json"), "damaged").unwrap();
+    emq.fill("sound", 5).await;
+    for (line, archived) in [("sweep --json", 5), ("ls --json", 15)] {
+        let run = emq.run(line).await;
+        run.fails(4, &["broken"]);
+        let rows: Vec<Value> = serde_json::from_str(&run.out).unwrap();
+        assert_eq!((rows.len(), &rows[0]["archived"]), (1, &archived.into()), "{line}");
+    }
+}
+
+#[tokio::test]
 async fn a_moved_archive_serves_reads_once_it_is_attached() {
     let emq = Emq::start().await;
     let all = emq.fill("s", 10).await;

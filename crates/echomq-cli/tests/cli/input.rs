@@ -100,6 +100,7 @@ async fn bad_input_names_its_cause_and_writes_nothing() {
         (b"PK\x03\x04....", "", &["workbook"]),
         (&gzip(CSV)[..30], "", &[]),
         (b"[{\"a\":1},", "", &["not closed"]),
+        (b"{\"a\":1}\n{\"a\":\n", "", &["line 2", "input ends"]),
         (b"{\"a\":1}\n7\n", "", &["line 2", "object"]),
         (late.as_bytes(), "", &["line 25001"]),
         (huge.as_bytes(), "", &["line 2", "8 MiB"]),
@@ -153,4 +154,27 @@ async fn rows_are_sorted_and_get_ids_at_their_own_times() {
     let early = emq.pipe("append a --file - --time-field t", "t\n2025-03-01\n2025-01-20\n").await;
     early.fails(3, &["line 3", "--time-field"]);
     assert_eq!(emq.json("info a").await["total"], 3);
+}
+
+#[tokio::test]
+async fn a_bound_on_the_command_line_takes_every_spelling_of_a_time() {
+    let emq = Emq::start().await;
+    let times = "t\n2025-03-04T15:08:59Z\n2025-03-04T15:09:00Z\n";
+    emq.pipe("append s --file - --time-field t", times).await.ok();
+    for from in [
+        "2025-03-04T20:39:00+05:30",
+        "'2025-03-04 15:09'",
+        "1741100940",
+        "1741100940000",
+        "1741100940000000",
+        "'4 March 2025 15:09'",
+        "'04/03/2025 15:09' --date-order dmy",
+    ] {
+        assert_eq!(
+            emq.fields(&format!("s --from {from}")).await,
+            json!([{"t": "2025-03-04T15:09:00Z"}]),
+            "{from}"
+        );
+    }
+    emq.run("read s --from 04/03/2025").await.fails(2, &["--date-order"]);
 }

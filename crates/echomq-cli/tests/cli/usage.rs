@@ -20,6 +20,15 @@ async fn every_command_has_an_example_in_its_help() {
 }
 
 #[tokio::test]
+async fn completions_know_the_commands_and_their_options() {
+    let emq = Emq::start().await;
+    for shell in ["bash", "zsh", "fish"] {
+        let script = emq.ok(&format!("completions {shell}")).await;
+        assert!(script.contains("redrive") && script.contains("time-field"), "{shell}");
+    }
+}
+
+#[tokio::test]
 async fn a_mistyped_name_suggests_the_nearest() {
     let emq = Emq::start().await;
     emq.ok("append shop/orders a=1").await;
@@ -45,6 +54,7 @@ async fn bad_usage_is_exit_2_and_writes_nothing() {
         "append key:text a=1",
         "append s a=1 --url http://127.0.0.1",
         "read s --from soon",
+        "serve --http 8390",
         "read s --tz Mars/Olympus",
         "policy set s --create --max-age 5",
     ] {

@@ -13,10 +13,11 @@ mod requests;
 mod session;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -36,18 +37,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn new(listener: TcpListener, databases: Databases) -> Result<Self> {
-        let mut upstream = databases.socket().await?;
-        // The server's protected mode cannot help: it sees the gateway's address, not the client's.
-        if !listener.local_addr()?.ip().is_loopback() {
-            upstream.write_all(&frames::command([&b"PING"[..]])).await?;
-            upstream.flush().await?;
-            if upstream.read_u8().await? != b'-' {
-                return Err(failure!(
-                    Usage,
-                    "the server asks for no password, so --resp must be a loopback address, such as 127.0.0.1:6390"
-                ));
-            }
-        }
+        check_exposure(listener.local_addr()?, databases.socket().await?).await?;
         Ok(Self { listener, databases: Arc::new(databases) })
     }
 
@@ -76,10 +66,45 @@ impl Gateway {
     }
 }
 
+/// The server's protected mode cannot help: it sees the gateway's address, not the client's.
+async fn check_exposure(address: SocketAddr, mut upstream: impl AsyncRead + AsyncWrite + Unpin) -> Result {
+    if address.ip().is_loopback() {
+        return Ok(());
+    }
+    upstream.write_all(&frames::command([&b"PING"[..]])).await?;
+    upstream.flush().await?;
+    if upstream.read_u8().await? != b'-' {
+        return Err(failure!(
+            Usage,
+            "the server asks for no password, so --resp must be a loopback address, such as 127.0.0.1:6390"
+        ));
+    }
+    Ok(())
+}
+
 async fn serve(mut client: TcpStream, databases: Arc<Databases>) -> io::Result<()> {
     client.set_nodelay(true)?;
     match databases.socket().await {
         Ok(upstream) => session::run(client, upstream, &databases).await,
         Err(error) => client.write_all(&frames::failure(&error)).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Exit;
+
+    #[tokio::test]
+    async fn an_address_beyond_loopback_needs_a_server_with_a_password() {
+        let server = testkit::Valkey::start().await;
+        let check = async |address: &str| {
+            let upstream = TcpStream::connect(("127.0.0.1", server.port())).await.unwrap();
+            check_exposure(address.parse().unwrap(), upstream).await.map_err(|failure| failure.exit)
+        };
+        assert_eq!([check("127.0.0.1:6390").await, check("[::1]:6390").await], [Ok(()); 2]);
+        assert_eq!([check("0.0.0.0:6390").await, check("[::]:6390").await], [Err(Exit::Usage); 2]);
+        server.client().await.run::<()>(&["CONFIG", "SET", "requirepass", "hunter2"]).await;
+        assert_eq!(check("0.0.0.0:6390").await, Ok(()));
     }
 }
