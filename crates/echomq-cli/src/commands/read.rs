@@ -119,7 +119,7 @@ impl Read {
             events.gaps().iter().skip(gaps_told).for_each(notice);
             gaps_told = events.gaps().len();
             let Some(batch) = batch else { return Ok(()) };
-            batch.iter().try_for_each(|event| printer.event(event))?;
+            printer.events(&batch)?;
             printer.flush()?;
             // The cursor moves only past what has left the process, and CSV leaves at the end.
             if self.cursor.is_some() && !self.is_csv() {

@@ -131,7 +131,7 @@ pub fn raw(out: &mut Vec<u8>, mut json: &str) {
 
 pub fn id(out: &mut Vec<u8>, id: EventId) {
     match id.branded() {
-        Some(branded) => out.extend_from_slice(branded.to_string().as_bytes()),
+        Some(branded) => out.extend_from_slice(&branded.to_bytes()),
         None => {
             let mut digits = itoa::Buffer::new();
             out.extend_from_slice(digits.format(id.entry().ms()).as_bytes());

@@ -43,6 +43,7 @@ pub type Cells<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 pub struct Printer {
     out: BufWriter<Stdout>,
     line: Vec<u8>,
+    later_lines: Vec<u8>,
     shape: Shape,
 }
 
@@ -61,11 +62,38 @@ impl Printer {
                 Format::Csv => Shape::Sheet(Box::new(Sheet::new(style.raw_cells, terminal))),
                 Format::Table => Shape::Grid(Grid::default()),
             };
-        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), line: Vec::new(), shape }
+        Self {
+            out: BufWriter::with_capacity(1 << 16, io::stdout()),
+            line: Vec::new(),
+            later_lines: Vec::new(),
+            shape,
+        }
     }
 
     pub fn event(&mut self, event: &Event) -> Result {
         self.event_with(event, &[])
+    }
+
+    /// Formatting costs more than reading, so half of a large batch is formatted on another thread.
+    pub fn events(&mut self, events: &[Event]) -> Result {
+        if !matches!(self.shape, Shape::Lines) || events.len() < 4096 {
+            return events.iter().try_for_each(|event| self.event(event));
+        }
+        let (first, second) = events.split_at(events.len() / 2);
+        let mut lines = std::mem::take(&mut self.later_lines);
+        lines.clear();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for event in second {
+                    json::event(&mut lines, event, &[]);
+                    lines.push(b'\n');
+                }
+            });
+            first.iter().try_for_each(|event| self.event(event))
+        })?;
+        self.out.write_all(&lines)?;
+        self.later_lines = lines;
+        Ok(())
     }
 
     /// An event, and more members beside its own.

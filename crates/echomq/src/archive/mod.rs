@@ -4,9 +4,11 @@
 mod cache;
 mod manifest;
 mod memo;
+mod parts;
 mod scan;
 mod seal;
 mod segment;
+mod source;
 mod store;
 mod volume;
 

@@ -1,4 +1,4 @@
-//! Reads ranges of a volume: only the row groups that matter, fetched ahead and checked before use.
+//! Plans reads of a volume: only the row groups that matter, fetched and decoded ahead of the reader.
 
 use std::sync::Arc;
 
@@ -7,10 +7,9 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::segment::{Block, Footer, Part, Wanted};
+use super::source::Source;
 use super::{Manifest, Segment, Volume};
-use crate::blocking;
-use crate::error::{Error, Result, error, task_failed};
+use crate::error::{Result, task_failed};
 use crate::event::Event;
 use crate::id::EntryId;
 
@@ -68,6 +67,13 @@ impl Scan {
         Self { after, through, reverse: false, filter: Filter::All, fields: None, limit: None }
     }
 
+    /// A short read is likely to be one of many through the same row groups.
+    pub(super) fn pages(&self) -> bool {
+        self.limit.is_some_and(|limit| limit <= 8192)
+            && self.fields.is_none()
+            && matches!(self.filter, Filter::All)
+    }
+
     fn touches(&self, first: EntryId, last: EntryId) -> bool {
         self.after < last && first <= self.through && self.filter.may_hit(first, last)
     }
@@ -90,13 +96,6 @@ impl Scan {
         }
         items
     }
-}
-
-/// An open segment.
-struct Source {
-    volume: Arc<Volume>,
-    segment: Segment,
-    footer: Arc<Footer>,
 }
 
 /// Runs up to `count` of a stream's jobs as tasks, so that they go on while the reader is away.
@@ -196,37 +195,6 @@ impl Volume {
         Ok(self.footer(segment).await?.field_columns().map(str::to_owned).collect())
     }
 
-    /// Checks every byte and row of a segment in the store itself, past every cache.
-    pub(crate) async fn verify(&self, segment: &Segment) -> Result<()> {
-        let Some(file) = self.store.get(&self.object(&segment.file)).await? else {
-            return Err(self.missing(segment).await?);
-        };
-        let described = segment.clone();
-        let check = move || {
-            let cut = |part: Part| {
-                let bytes =
-                    file.get(part.offset as usize..part.end() as usize).filter(|bytes| part.holds(bytes));
-                bytes
-                    .map(|bytes| file.slice_ref(bytes))
-                    .ok_or_else(|| error!(Corrupt, "a checksum does not match"))
-            };
-            let (footer, mut last, mut count) = (Footer::parse(&cut(described.footer)?)?, None, 0);
-            described.blooms.iter().try_for_each(|(_, part)| cut(*part).map(drop))?;
-            for (index, block) in footer.blocks.iter().enumerate() {
-                for event in footer.decode(index, cut(block.part)?, &Wanted::EVERYTHING)? {
-                    if last.map_or(event.id() != described.first, |last| event.id() <= last) {
-                        return Err(error!(Corrupt, "{} is out of place", event.id()));
-                    }
-                    (last, count) = (Some(event.id()), count + 1);
-                }
-            }
-            let as_committed =
-                (last, count, file.len() as u64) == (Some(described.last), described.count, described.bytes);
-            if as_committed { Ok(()) } else { Err(error!(Corrupt, "it is not as its commit describes it")) }
-        };
-        blocking(check).await?.map_err(|error| self.damaged(segment, error))
-    }
-
     /// The runs of neighbouring row groups that a scan needs from one segment.
     async fn plan(self: Arc<Self>, segment: Segment, scan: Scan) -> Result<Vec<(Arc<Source>, Vec<usize>)>> {
         let source = Arc::new(Source { footer: self.footer(&segment).await?, volume: self, segment });
@@ -254,188 +222,4 @@ impl Volume {
         }
         Ok(runs)
     }
-
-    async fn footer(&self, segment: &Segment) -> Result<Arc<Footer>> {
-        if let Some(footer) = self.store.footers.get(&segment.file) {
-            return Ok(footer);
-        }
-        let tail = self.parts(segment, vec![segment.footer]).await?.swap_remove(0);
-        let footer = Footer::parse(&tail).map_err(|error| self.damaged(segment, error))?;
-        let memory = footer.memory();
-        Ok(self.store.footers.put(&segment.file, footer, memory))
-    }
-
-    /// Checked parts that lie side by side, from the cache or in one request.
-    async fn parts(&self, segment: &Segment, parts: Vec<Part>) -> Result<Vec<Bytes>> {
-        if self.store.cache.is_some() {
-            let (store, file, parts) = (Arc::clone(&self.store), segment.file.clone(), parts.clone());
-            let cached = move || parts.iter().map(|part| store.cache.as_ref()?.get(&file, *part)).collect();
-            if let Some(cached) = blocking(cached).await? {
-                return Ok(cached);
-            }
-        }
-        let start = parts.iter().map(|part| part.offset).min().unwrap_or_default();
-        let end = parts.iter().map(|part| part.end()).max().unwrap_or_default();
-        let object = self.object(&segment.file);
-        let bytes = match self.store.get_range(&object, start..end).await {
-            Ok(Some(bytes)) => bytes,
-            Ok(None) => return Err(self.missing(segment).await?),
-            // To the store, a file that was cut short is just a bad request.
-            Err(_)
-                if self.store.size(&object).await.is_ok_and(|size| size.is_some_and(|size| size < end)) =>
-            {
-                Bytes::new()
-            }
-            Err(error) => return Err(error),
-        };
-        let cut = |part: &Part| {
-            let found = bytes
-                .get((part.offset - start) as usize..(part.end() - start) as usize)
-                .filter(|found| part.holds(found));
-            found
-                .map(|found| bytes.slice_ref(found))
-                .ok_or_else(|| self.damaged(segment, error!(Corrupt, "a checksum does not match")))
-        };
-        let found: Vec<_> = parts.iter().map(cut).collect::<Result<_>>()?;
-        self.cache_parts(segment, parts.into_iter().zip(found.clone()).collect()).await?;
-        Ok(found)
-    }
-
-    pub(super) async fn cache_parts(&self, segment: &Segment, parts: Vec<(Part, Bytes)>) -> Result<()> {
-        if self.store.cache.is_none() {
-            return Ok(());
-        }
-        let (store, file) = (Arc::clone(&self.store), segment.file.clone());
-        blocking(move || {
-            store
-                .cache
-                .iter()
-                .for_each(|cache| parts.iter().for_each(|(part, bytes)| cache.put(&file, *part, bytes)))
-        })
-        .await
-    }
-
-    fn describe(&self, segment: &Segment) -> String {
-        format!("the segment {} (events {} to {})", self.url_of(&segment.file), segment.first, segment.last)
-    }
-
-    /// A file that is gone is a loss only if the latest commit still counts on it.
-    async fn missing(&self, segment: &Segment) -> Result<Error> {
-        let name = self.describe(segment);
-        Ok(if self.refresh().await?.segments.contains(segment) {
-            error!(HistoryMissing, "{name} is missing; put it back from a copy, or read around its range")
-        } else {
-            error!(Unavailable, "{name} was merged or expired while it was being read; try again")
-        })
-    }
-
-    /// Whether work that was planned with `manifest`, and failed so, is worth planning again.
-    pub(crate) fn has_outdated(&self, manifest: &Manifest, error: &Error) -> bool {
-        error.is_transient() && self.known().is_some_and(|latest| latest.number > manifest.number)
-    }
-
-    fn damaged(&self, segment: &Segment, cause: Error) -> Error {
-        cause.at(format_args!("{} is damaged", self.describe(segment)))
-    }
-}
-
-impl Scan {
-    /// A short read is likely to be one of many through the same row groups.
-    fn pages(&self) -> bool {
-        self.limit.is_some_and(|limit| limit <= 8192)
-            && self.fields.is_none()
-            && matches!(self.filter, Filter::All)
-    }
-}
-
-enum Held {
-    Bytes(Bytes),
-    Events(Arc<[Event]>),
-}
-
-impl Source {
-    fn block(&self, at: usize) -> &Block {
-        &self.footer.blocks[at]
-    }
-
-    fn memo_key(&self, at: usize) -> String {
-        format!("{}#{at}", self.segment.file)
-    }
-
-    /// Drops the row groups whose bloom filters show that they lack a key.
-    async fn rule_out(&self, blocks: &mut Vec<usize>, field: &str, key: &[u8]) -> Result<()> {
-        let Some((_, part)) = self.segment.blooms.as_ref().filter(|(name, _)| name == field) else {
-            return Ok(());
-        };
-        let memo = &self.volume.store.blooms;
-        let blooms = match memo.get(&self.segment.file) {
-            Some(blooms) => blooms,
-            None => {
-                let bytes = self.volume.parts(&self.segment, vec![*part]).await?.swap_remove(0);
-                let blooms = self
-                    .footer
-                    .blooms(*part, bytes)
-                    .map_err(|error| self.volume.damaged(&self.segment, error))?;
-                memo.put(&self.segment.file, blooms, part.length as usize)
-            }
-        };
-        blocks.retain(|&at| {
-            self.block(at).loose_keys || blooms[at].as_ref().is_none_or(|bloom| bloom.check(key))
-        });
-        Ok(())
-    }
-
-    async fn fetch(self: Arc<Self>, run: Vec<usize>, paging: bool) -> Result<Vec<(Arc<Self>, usize, Held)>> {
-        let decoded = |&at: &usize| {
-            self.volume.store.blocks.get(&self.memo_key(at)).filter(|_| paging).map(Held::Events)
-        };
-        let held = match run.iter().map(decoded).collect::<Option<Vec<_>>>() {
-            Some(held) => held,
-            None => {
-                let parts = run.iter().map(|&at| self.block(at).part).collect();
-                self.volume.parts(&self.segment, parts).await?.into_iter().map(Held::Bytes).collect()
-            }
-        };
-        Ok(run.into_iter().zip(held).map(|(at, held)| (Arc::clone(&self), at, held)).collect())
-    }
-
-    async fn events(self: Arc<Self>, at: usize, held: Held, scan: Scan) -> Result<Vec<Event>> {
-        let mut events = match held {
-            Held::Events(all) => excerpt(&all, &scan),
-            Held::Bytes(bytes) if scan.pages() => {
-                let all = self.decode(at, bytes, Wanted::EVERYTHING).await?;
-                let memory = all.iter().map(|event| event.size() + 128).sum();
-                excerpt(&self.volume.store.blocks.put(&self.memo_key(at), all, memory), &scan)
-            }
-            Held::Bytes(bytes) => {
-                let wanted = Wanted {
-                    after: scan.after,
-                    through: scan.through,
-                    filter: scan.filter.clone(),
-                    fields: scan.fields,
-                };
-                self.decode(at, bytes, wanted).await?
-            }
-        };
-        scan.filter.sift(&mut events);
-        if scan.reverse {
-            events.reverse();
-        }
-        Ok(events)
-    }
-
-    async fn decode(&self, at: usize, bytes: Bytes, wanted: Wanted) -> Result<Vec<Event>> {
-        let footer = Arc::clone(&self.footer);
-        blocking(move || footer.decode(at, bytes, &wanted))
-            .await?
-            .map_err(|error| self.volume.damaged(&self.segment, error))
-    }
-}
-
-/// As much of a decoded row group as a scan can use.
-fn excerpt(all: &[Event], scan: &Scan) -> Vec<Event> {
-    let rest = &all[all.partition_point(|event| event.entry() <= scan.after)..];
-    let within = &rest[..rest.partition_point(|event| event.entry() <= scan.through)];
-    let count = within.len().min(scan.limit.map_or(usize::MAX, |limit| limit as usize));
-    if scan.reverse { within[within.len() - count..].to_vec() } else { within[..count].to_vec() }
 }

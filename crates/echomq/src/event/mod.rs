@@ -42,6 +42,7 @@ pub struct Event {
 
 impl Event {
     /// Its id.
+    #[inline]
     pub fn id(&self) -> EventId {
         self.page.id(self.row)
     }
@@ -58,11 +59,13 @@ impl Event {
     }
 
     /// Its fields in order, as the writer gave them.
+    #[inline]
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         self.marked(self.marker().filter(|_| self.page.is_branded(self.row)))
     }
 
     /// The entry's pairs exactly as Valkey holds them, with the branded id, escapes and markers.
+    #[inline]
     pub fn wire_fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.page.pairs(self.row).filter_map(|(name, value)| Some((name, value?)))
     }
@@ -81,6 +84,7 @@ impl Event {
         Self { page: Arc::new(self.page.copy_row(self.row)), row: 0 }
     }
 
+    #[inline]
     pub(crate) fn entry(&self) -> EntryId {
         self.id().entry()
     }
@@ -90,7 +94,13 @@ impl Event {
         self.wire_fields().map(|(name, value)| name.len() + value.len()).sum()
     }
 
+    /// The memory that it shares with the other events of its page.
+    pub(crate) fn page_memory(&self) -> usize {
+        self.page.memory()
+    }
+
     /// Fields under their users' names. A value is `None` if the read left it out.
+    #[inline]
     fn named(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         let branded = self.page.is_branded(self.row);
         self.page.pairs(self.row).skip(branded.into()).filter_map(move |(name, value)| match name {
@@ -99,10 +109,12 @@ impl Event {
         })
     }
 
+    #[inline]
     fn marker(&self) -> Option<&[u8]> {
         self.page.pairs(self.row).rev().find(|(name, _)| *name == JSON_MARKER)?.1
     }
 
+    #[inline]
     fn marked<'a>(&'a self, marker: Option<&'a [u8]>) -> impl Iterator<Item = Field<'a>> {
         let mut places = marker
             .into_iter()
@@ -119,6 +131,7 @@ impl Event {
 }
 
 /// Whether a user's field name takes a `~` in front on a branded entry.
+#[inline]
 fn needs_escape(name: &[u8]) -> bool {
     name == b"id" || name.starts_with(b"~")
 }
@@ -159,6 +172,7 @@ impl<'a> Field<'a> {
     }
 
     /// The value as one line of JSON, if it was written as a number, boolean, null, array or object.
+    #[inline]
     pub fn json(self) -> Option<&'a str> {
         // Any client can write the marker, so it is checked rather than trusted.
         let text = str::from_utf8(self.json.then_some(self.value)?).ok()?;

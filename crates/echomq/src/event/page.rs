@@ -31,6 +31,7 @@ impl Span {
         Self::new(buffer.len() - bytes.len()..buffer.len())
     }
 
+    #[inline]
     fn of(self, buffer: &[u8]) -> Option<&[u8]> {
         buffer.get(self.start as usize..self.end as usize)
     }
@@ -49,20 +50,27 @@ pub(super) struct Page {
 }
 
 impl Page {
+    #[inline]
     pub(super) fn id(&self, row: usize) -> EventId {
         EventId::new(self.rows[row].id, self.rows[row].branded)
     }
 
+    #[inline]
     pub(super) fn is_branded(&self, row: usize) -> bool {
         self.rows[row].branded
     }
 
+    #[inline]
     pub(super) fn pairs(&self, row: usize) -> impl DoubleEndedIterator<Item = (&[u8], Option<&[u8]>)> {
         let Range { start, end } = self.rows[row].pairs;
         let buffer = &*self.buffer;
         self.pairs[start as usize..end as usize]
             .iter()
             .map(move |(name, value)| (name.of(buffer).unwrap_or_default(), value.of(buffer)))
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.buffer.len() + size_of_val(&self.rows[..]) + size_of_val(&self.pairs[..])
     }
 
     pub(super) fn copy_row(&self, row: usize) -> Self {

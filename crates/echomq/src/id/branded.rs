@@ -48,7 +48,8 @@ impl BrandedId {
         Self { brand: *b"JOB", snowflake }
     }
 
-    pub(crate) fn to_bytes(self) -> [u8; 14] {
+    /// Its text, with no allocation.
+    pub fn to_bytes(self) -> [u8; 14] {
         let mut text = [0; 14];
         text[..3].copy_from_slice(&self.brand);
         let mut rest = self.snowflake.get();

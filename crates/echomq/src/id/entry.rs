@@ -39,6 +39,7 @@ impl EntryId {
     }
 
     /// The first half as an instant, unless it is beyond the year 9999.
+    #[inline]
     pub fn time(self) -> Option<Timestamp> {
         Timestamp::from_millisecond(self.ms.try_into().ok()?).ok()
     }
@@ -136,11 +137,13 @@ impl EventId {
     }
 
     /// Its branded form, unless it is the id of a plain entry.
+    #[inline]
     pub fn branded(self) -> Option<BrandedId> {
         Snowflake::from_entry(self.entry).filter(|_| self.branded).map(BrandedId::event)
     }
 
     /// When it was minted, unless that is beyond the year 9999.
+    #[inline]
     pub fn time(self) -> Option<Timestamp> {
         self.entry.time()
     }

@@ -43,6 +43,7 @@ impl Snowflake {
     }
 
     /// The snowflake that an entry id stands for, if there is one.
+    #[inline]
     pub fn from_entry(entry: EntryId) -> Option<Self> {
         let elapsed = entry.ms().checked_sub(EPOCH_MS)?;
         (elapsed >> (63 - LOW_BITS) == 0 && entry.seq() >> LOW_BITS == 0)
