@@ -10,12 +10,17 @@ const VOCABULARY: usize = 2000;
 
 pub type Row = [String; 4];
 
+fn amounts() -> impl Iterator<Item = u64> {
+    let mut rng = fastrand::Rng::with_seed(2);
+    std::iter::repeat_with(move || rng.u64(..1_000_000))
+}
+
 /// The same `count` rows on every call.
 pub fn rows(count: u64) -> impl Iterator<Item = Row> {
     let mut rng = fastrand::Rng::with_seed(1);
     let words: Vec<String> =
         (0..VOCABULARY).map(|_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).collect()).collect();
-    (0..count).map(move |n| {
+    (0..count).zip(amounts()).map(move |(n, amount)| {
         let mut note = String::with_capacity(70);
         while note.len() < 60 {
             note.extend([&words[rng.usize(..VOCABULARY)], " "]);
@@ -23,7 +28,7 @@ pub fn rows(count: u64) -> impl Iterator<Item = Row> {
         note.truncate(60);
         let key = format!("key-{:05}", rng.u32(..100_000));
         let key = if n % (count / RARE.1).max(1) == 0 { RARE.0.to_owned() } else { key };
-        [TYPES[rng.usize(..8)].to_owned(), key, rng.u32(..1_000_000).to_string(), note]
+        [TYPES[rng.usize(..8)].to_owned(), key, amount.to_string(), note]
     })
 }
 
@@ -41,8 +46,7 @@ impl Tally {
     }
 
     pub fn check(self, count: u64) {
-        let mut expected = Self::default();
-        rows(count).for_each(|row| expected.add(row[2].as_bytes()));
+        let expected = Self { count, sum: amounts().take(count as usize).sum() };
         assert_eq!(self, expected, "what was read is not what was written");
     }
 }

@@ -221,6 +221,9 @@ impl Run {
             ("echomq: window", MICROS),
             ("echomq: one key", MICROS),
         ] {
+            for (task, suffix) in logs.iter().filter(|_| case == "echomq: one key") {
+                self.measure(task, "echomq: index keys", suffix, RATE).await?;
+            }
             for (task, suffix) in logs.iter().cycle().take(2 * self.rounds) {
                 self.measure(task, case, suffix, unit).await?;
             }

@@ -58,9 +58,14 @@ pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
         "group consume" => consume(task, &stream).await,
         "append to handler" => to_handler(task, &stream).await,
         "jobs" => jobs(task, &bus).await,
+        "index keys" => {
+            let clock = task.start();
+            stream.set_policy(Policy::archive().key_field("key")).await?;
+            Ok(clock.rate(count))
+        }
         "archiving" | "sweep" => {
             // A new history each round has the same live events archived again.
-            stream.set_policy(Policy::archive().key_field(Some("key").filter(|_| path == "sweep"))).await?;
+            stream.set_policy(Policy::archive()).await?;
             if stream.info().await?.archived > 0 {
                 stream.attach(Attach::New).await?;
             }
