@@ -14,7 +14,7 @@ use crate::time::{self, DateOrder, Locale};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Context {
-    /// The server: redis[s]://, valkey[s]:// or redis+sentinel:// [default: a private one in --dir]
+    /// The server: redis://, rediss://, valkey(s):// or redis+sentinel:// [default: a private one in --dir]
     #[arg(long, global = true, env = "EMQ_URL", hide_env_values = true)]
     url: Option<String>,
     /// The store: a folder, file:// or s3:// [default: none with --url, otherwise in --dir]
