@@ -12,7 +12,7 @@ use testkit::{Proxy, eventually};
 use crate::support::*;
 
 #[derive(Deserialize)]
-struct Keyed {
+pub struct Keyed {
     k: String,
     n: u64,
 }
@@ -23,7 +23,7 @@ fn keyed(n: u64, key: impl ToString) -> NewEvent {
 
 /// Any change in the events or their order changes it. `V` is its version, and its factor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Digest<const V: u32>(BTreeMap<String, u64>);
+pub struct Digest<const V: u32>(BTreeMap<String, u64>);
 
 static APPLIED_BY_SEVEN: AtomicU64 = AtomicU64::new(0);
 
@@ -40,7 +40,7 @@ impl<const V: u32> Fold for Digest<V> {
     }
 }
 
-fn replay<const V: u32>(events: &[Event]) -> Digest<V> {
+pub fn replay<const V: u32>(events: &[Event]) -> Digest<V> {
     let mut digests = BTreeMap::<String, u64>::new();
     for event in events {
         let digest = digests.entry(event.text("k").unwrap().into()).or_default();
@@ -270,10 +270,10 @@ async fn a_key_expectation_counts_archived_events_stock_writers_and_events_from_
 }
 
 #[derive(Default)]
-struct Counter(u64);
+pub struct Counter(u64);
 
 #[derive(Serialize, Deserialize)]
-enum Counted {
+pub enum Counted {
     To(u64),
 }
 

@@ -7,6 +7,7 @@ use echomq::{Bus, BusBuilder, Durability, ErrorKind, EventId, Start, Verdict};
 use futures::{StreamExt, TryStreamExt};
 use testkit::{Cluster, Sentinel, Valkey, eventually};
 
+use crate::state::{Counter, Digest, replay};
 use crate::support::*;
 
 /// A pass through every feature, on streams in several slots.
@@ -55,6 +56,10 @@ async fn suite(builder: BusBuilder) {
             queue.worker().drain().run(|_| async {}).await.unwrap();
             assert_eq!(queue.info().await.unwrap().completed, 1);
         }
+        let folded = stream.fold::<Digest<5>>().snapshot_every(100).await.unwrap();
+        assert_eq!(folded.state, replay(&events(stream.read(..)).await));
+        let counter = stream.entity::<Counter>("counter");
+        assert!(counter.execute(&1).await.unwrap().is_ok() && counter.execute(&1).await.unwrap().is_err());
         stream.sweep().await.unwrap();
         stream.verify().await.unwrap();
     }
