@@ -17,6 +17,11 @@ groups:
         for: 10m
         annotations:
           summary: "Sweeps of {{ $labels.stream }} keep failing. Run `emq doctor`."
+      - alert: EmqStreamsUnseen
+        expr: emq_scrape_complete == 0
+        for: 5m
+        annotations:
+          summary: Some streams cannot be looked at, so their other alerts are blind. Run `emq doctor`.
       - alert: EmqNewGap
         expr: max by (stream) (delta(emq_gaps[15m])) > 0
         annotations:

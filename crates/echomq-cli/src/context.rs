@@ -8,13 +8,12 @@ use jiff::tz::TimeZone;
 
 use crate::failure::{Failure, Result, failure};
 use crate::output::{Printer, Style, notice, printable};
-use crate::serve::Databases;
 use crate::time::{self, DateOrder, Locale};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Context {
-    /// The server: redis://, rediss://, valkey(s):// or redis+sentinel:// [default: a private one in --dir]
+    /// The server: redis://, rediss://, valkey(s)://, unix:// or redis+sentinel:// [default: a private one in --dir]
     #[arg(long, global = true, env = "EMQ_URL", hide_env_values = true)]
     url: Option<String>,
     /// The store: a folder, file:// or s3:// [default: none with --url, otherwise in --dir]
@@ -80,11 +79,6 @@ impl Context {
 
     pub async fn bus(&self) -> Result<Bus> {
         Ok(self.builder()?.connect().await?)
-    }
-
-    /// This bus, and its like for any other database number.
-    pub fn databases(&self, bus: Bus) -> Result<Databases> {
-        Ok(Databases::new(bus, self.builder()?, self.url.as_deref()))
     }
 
     /// A stream that need not exist yet.

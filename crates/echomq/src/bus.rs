@@ -21,10 +21,11 @@ const OPEN_STREAMS: usize = 1024;
 
 /// A server, and the store that its streams are archived in.
 ///
-/// ```no_run
-/// # async fn connect() -> echomq::Result<()> {
-/// let bus = echomq::Bus::builder().url("redis://localhost").archive("s3://acme/events").connect().await?;
-/// let orders = bus.stream("shop", "orders")?;
+/// ```
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// let bus = echomq::Bus::ephemeral().await?; // or `Bus::builder()`, for a server of your own
+/// bus.stream("shop", "orders")?.append([("sku", "A-1")]).await?;
+/// assert_eq!(bus.streams().await?, ["shop/orders".parse()?]);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -34,7 +35,6 @@ struct Shared {
     catalog: Catalog,
     minter: Minter,
     logs: Mutex<HashMap<StreamName, Arc<Log>>>,
-    _server: Option<Ephemeral>,
 }
 
 impl Bus {
@@ -52,9 +52,10 @@ impl Bus {
     /// A private server and archive in a temporary folder, for tests. Both go with the last handle.
     pub async fn ephemeral() -> Result<Self> {
         let server = Ephemeral::start().await?;
-        let (target, store) =
-            (Target::socket(&server.server.socket()), Store::folder(&server.dir.path().join("archive"))?);
-        Self::builder().assemble(target, Some(store), Some(server))
+        let target = Target::socket(&server.server.socket());
+        let store = Store::folder(&server.dir.path().join("archive"), &StoreOptions::default())?;
+        let builder = Self::builder();
+        Ok(builder.assemble(builder.connector(target)?.owning(server), Some(store)))
     }
 
     /// A stream in a queue. It comes to be with its first event or policy.
@@ -64,17 +65,22 @@ impl Bus {
 
     /// A stream by any form of name, such as the raw key of one that a stock client fills.
     pub fn open(&self, name: StreamName) -> Stream {
-        Stream::new(self.clone(), self.log(name))
+        Stream::new(self.log(name))
     }
 
     /// A queue of jobs.
     pub fn queue(&self, name: &str) -> Result<Queue> {
-        Queue::new(name, |stream| self.log(stream), Arc::clone(&self.0) as _)
+        Queue::new(name, |stream| self.log(stream))
     }
 
     /// Every stream on the server, and every one that the archive alone remembers.
     pub async fn streams(&self) -> Result<Vec<StreamName>> {
         Ok(self.0.catalog.all().await?.into_iter().collect())
+    }
+
+    /// The streams that the server knows of. It asks nothing of the store, so it works while that is down.
+    pub async fn live_streams(&self) -> Result<Vec<StreamName>> {
+        Ok(Catalog { store: None, ..self.0.catalog.clone() }.all().await?.into_iter().collect())
     }
 
     /// The names of the queues that have had jobs.
@@ -123,10 +129,21 @@ impl fmt::Debug for Bus {
 }
 
 /// Describes a [`Bus`]. It needs a [URL](Self::url), or a [folder](Self::dir) for a private server.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let server = echomq::Bus::ephemeral().await?;
+/// # let (url, store) = (server.connector().url(), server.archive_url().unwrap());
+/// // Such as "redis://localhost" and "s3://acme/events".
+/// let bus = echomq::Bus::builder().url(url).database(2).archive(store).connect().await?;
+/// assert_eq!(bus.connector().database(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct BusBuilder {
     url: Option<String>,
+    database: Option<u32>,
     archive: Option<String>,
     dir: Option<PathBuf>,
     cache_bytes: Option<u64>,
@@ -144,6 +161,11 @@ impl BusBuilder {
     /// no default archive.
     pub fn url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
+    }
+
+    /// The database number, in place of the URL's.
+    pub fn database(self, number: u32) -> Self {
+        Self { database: Some(number), ..self }
     }
 
     /// The store: a folder, `file:///PATH`, or `s3://BUCKET/PREFIX` with the usual `AWS_*` variables.
@@ -198,7 +220,7 @@ impl BusBuilder {
 
     /// Connects even to a server that is fenced for another version, so that its
     /// [fence](Connector::fence) can be shown or cut over. Everything else is still refused.
-    pub fn despite_fence(self) -> Self {
+    pub fn ignore_fence(self) -> Self {
         Self { ignore_fence: true, ..self }
     }
 
@@ -206,9 +228,9 @@ impl BusBuilder {
     pub async fn connect(self) -> Result<Bus> {
         let target = self.url.as_deref().map(Target::parse).transpose()?;
         let cache = self.dir.as_ref().map(|dir| (dir.join("cache"), self.cache_bytes.unwrap_or(1 << 30)));
-        let options = StoreOptions { settings: self.settings.clone(), cache };
+        let options = StoreOptions { settings: self.settings.clone(), cache, must_exist: self.offline };
         let store = self.archive.as_deref().map(|location| Store::open(location, &options)).transpose()?;
-        let (target, store) = match (target, &self.dir) {
+        let (mut target, store) = match (target, &self.dir) {
             (Some(target), _) => (target, store),
             (None, None) if self.offline => (Target::default(), store),
             (None, None) => {
@@ -219,15 +241,16 @@ impl BusBuilder {
                     if self.offline { LocalServer::at(dir)? } else { LocalServer::ensure(dir).await? };
                 (
                     Target::socket(&server.socket()),
-                    Some(store.map_or_else(|| Store::folder(&dir.join("archive")), Ok)?),
+                    Some(store.map_or_else(|| Store::folder(&dir.join("archive"), &options), Ok)?),
                 )
             }
         };
+        target.database = self.database.unwrap_or(target.database);
         if self.offline {
             let store = store.ok_or_else(|| error!(Invalid, "reading offline needs an archive"))?;
-            return self.assemble(target.without_servers(), Some(store), None);
+            return Ok(self.assemble(self.connector(target.without_servers())?, Some(store)));
         }
-        let bus = self.assemble(target, store, None)?;
+        let bus = self.assemble(self.connector(target)?, store);
         if self.ignore_fence {
             bus.connector().reach().await?
         } else {
@@ -236,16 +259,14 @@ impl BusBuilder {
         Ok(bus)
     }
 
-    fn assemble(&self, target: Target, store: Option<Store>, server: Option<Ephemeral>) -> Result<Bus> {
+    fn connector(&self, target: Target) -> Result<Connector> {
         let tls = if self.offline { &TlsFiles::default() } else { &self.tls };
-        let connector = Connector::new(target, tls, self.timeout.unwrap_or(Duration::from_secs(10)))?;
+        Connector::new(target, tls, self.timeout.unwrap_or(Duration::from_secs(10)))
+    }
+
+    fn assemble(&self, connector: Connector, store: Option<Store>) -> Bus {
         let catalog = Catalog { connector, store: store.map(Arc::new) };
-        Ok(Bus(Arc::new(Shared {
-            catalog,
-            minter: self.minter.fork(),
-            logs: Mutex::default(),
-            _server: server,
-        })))
+        Bus(Arc::new(Shared { catalog, minter: self.minter.fork(), logs: Mutex::default() }))
     }
 }
 

@@ -8,10 +8,10 @@ use serde::Serialize;
 use crate::archive::Store;
 use crate::connector::{Command, Connector, Route, Value};
 use crate::error::{ErrorKind, Result};
+use crate::live::MAX_CLOCK_LEAD;
 use crate::reconcile::{Catalog, Tiers};
 
 const SKEW_WARNING: Duration = Duration::from_secs(2);
-const SKEW_REFUSED: Duration = Duration::from_secs(60);
 /// Five times the archiver's usual delay.
 const TOO_LONG: Duration = Duration::from_secs(300);
 
@@ -148,7 +148,7 @@ async fn server(connector: &Connector, shard: Route, report: &mut Report) -> Res
     };
     let theirs = Duration::from_secs(seconds.count()?) + Duration::from_micros(micros.count()?);
     let skew = theirs.abs_diff(Timestamp::now().as_duration().unsigned_abs());
-    let severity = if skew > SKEW_REFUSED {
+    let severity = if skew > MAX_CLOCK_LEAD {
         Severity::Problem
     } else if skew > SKEW_WARNING {
         Severity::Warning
@@ -215,6 +215,16 @@ async fn stream(tiers: &Tiers, report: &mut Report) -> Result<()> {
             "turn on persistence, and have producers send that period again",
         );
     }
+    for group in &info.groups {
+        for gap in &group.lost {
+            let remedy = "archive rather than discard, or let retention wait for groups";
+            report.add("groups", Severity::Problem, format!("for the group {}, {gap}", group.name), remedy);
+        }
+    }
+    if info.policy.is_none() {
+        let message = "it has no policy now, so new events are neither archived nor trimmed";
+        report.add("sweeping", Severity::Warning, message, "set one with `emq policy set`");
+    }
     if let Some(policy) = &info.policy {
         let since = |ms: u64| Duration::from_millis(facts.now_ms.saturating_sub(ms));
         if facts.swept_ms.is_none_or(|ms| since(ms) > TOO_LONG) {
@@ -237,7 +247,7 @@ async fn stream(tiers: &Tiers, report: &mut Report) -> Result<()> {
         }
         let headroom =
             Duration::from_millis(facts.top.ms().saturating_sub(facts.first.unwrap_or(facts.top).ms()));
-        if !policy.discards() && facts.removed() > facts.ours && headroom < TOO_LONG {
+        if !policy.get_discard() && facts.removed() > facts.ours && headroom < TOO_LONG {
             let message = format!(
                 "something else trims it, to {} events that span {headroom:?}; a longer pause in archiving loses some",
                 facts.length

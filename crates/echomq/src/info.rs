@@ -38,7 +38,7 @@ pub struct StreamInfo {
     /// Its policy.
     pub policy: Option<Policy>,
     /// The store that holds its history.
-    pub store: Option<String>,
+    pub archive_url: Option<String>,
     /// Ranges from which events were lost before they were archived.
     pub gaps: Vec<Gap>,
     /// Set if the server lost the stream and it came back from the archive. Events appended between
@@ -118,7 +118,11 @@ pub(crate) async fn describe_view(tiers: &Tiers, view: &View) -> Result<StreamIn
         watermark: manifest.last.and_then(|id| id.entry().successor()),
         oldest_unarchived,
         policy: view.policy().cloned(),
-        store: tiers.volume.as_ref().filter(|_| view.has_history()).map(|volume| volume.store.url.clone()),
+        archive_url: tiers
+            .volume
+            .as_ref()
+            .filter(|_| view.has_history())
+            .map(|volume| volume.store.url.clone()),
         gaps: manifest.gaps.iter().cloned().chain(log::unrecorded_gap(view)).collect(),
         maybe_lost_after: if unrestored { Some(manifest.last_entry()) } else { manifest.restored_after },
         swept: facts.swept_ms.and_then(|ms| EntryId::new(ms, 0).time()),

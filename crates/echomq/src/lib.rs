@@ -36,7 +36,7 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
-// A module imports only from the groups below its own.
+// A module imports only from the groups below its own; those of the first and last use each other too.
 mod bus;
 mod doctor;
 mod info;
@@ -54,15 +54,17 @@ mod reconcile;
 
 mod archive;
 mod live;
+mod local;
 
 mod connector;
-mod local;
 
 mod error;
 mod event;
 mod id;
+mod items;
 mod keys;
 mod policy;
+mod retry;
 
 pub use bus::{Bus, BusBuilder};
 pub use connector::{Claimed, Connector, Socket, WIRE_VERSION};
@@ -73,11 +75,12 @@ pub use event::{Event, Field, NewEvent};
 pub use handler::{Backoff, Verdict};
 pub use id::{At, BrandedId, EntryId, EventId, Gap, GapCause, Minter, Snowflake, Window};
 pub use info::{SegmentInfo, StreamInfo};
+pub use items::Items;
 pub use jiff::Timestamp;
 pub use jobs::{DeadJob, Enqueued, Job, NewJob, Queue, QueueInfo, Worker};
 pub use keys::StreamName;
 pub use local::LocalServer;
-pub use log::{Append, Durability, Events, MAX_BATCH_BYTES, MAX_BATCH_EVENTS, ONCE_WINDOW, ReadCost};
+pub use log::{Append, Durability, Events, ReadCost};
 pub use policy::Policy;
 pub use reconcile::Attach;
 pub use retention::{Archiver, ArchiverHandle, Sweep};

@@ -92,8 +92,8 @@ impl Policy {
         Self { archive_for_ms: millis(age.into()), ..self }
     }
 
-    /// Whether events are dropped rather than archived.
-    pub fn discards(&self) -> bool {
+    /// See [`discarding`](Self::discarding).
+    pub fn get_discard(&self) -> bool {
         self.discard
     }
 
@@ -113,12 +113,12 @@ impl Policy {
     }
 
     /// See [`exact`](Self::exact).
-    pub fn is_exact(&self) -> bool {
+    pub fn get_exact(&self) -> bool {
         self.exact
     }
 
     /// See [`pass_groups`](Self::pass_groups).
-    pub fn passes_groups(&self) -> bool {
+    pub fn get_pass_groups(&self) -> bool {
         self.pass_groups
     }
 

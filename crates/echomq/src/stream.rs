@@ -3,14 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures::stream::BoxStream;
-
 use crate::error::Result;
+use crate::items::Items;
 use crate::log::Log;
 use crate::{
-    Append, Attach, Bus, DeadLetter, Decider, Entity, EventId, Events, Fold, Folding, Group, GroupInfo,
-    Handled, NewEvent, Policy, SegmentInfo, Start, StreamInfo, StreamName, Sweep, TableBuilder, Window,
-    consume, info, retention,
+    Append, Attach, DeadLetter, Decider, Entity, EventId, Events, Fold, Folding, Group, GroupInfo, Handled,
+    NewEvent, Policy, SegmentInfo, Start, StreamInfo, StreamName, Sweep, TableBuilder, Window, consume, info,
+    retention,
 };
 
 /// One ordered log, across the server and the archive.
@@ -28,13 +27,11 @@ use crate::{
 #[derive(Clone)]
 pub struct Stream {
     log: Arc<Log>,
-    /// Keeps an ephemeral server up.
-    _bus: Bus,
 }
 
 impl Stream {
-    pub(crate) fn new(bus: Bus, log: Arc<Log>) -> Self {
-        Self { log, _bus: bus }
+    pub(crate) fn new(log: Arc<Log>) -> Self {
+        Self { log }
     }
 
     /// Its name and key.
@@ -152,7 +149,7 @@ impl Stream {
     }
 
     /// The events that a group gave up on, in the order that it did.
-    pub fn dead_letters(&self, group: &str) -> BoxStream<'static, Result<DeadLetter>> {
+    pub fn dead_letters(&self, group: &str) -> Items<DeadLetter> {
         consume::dead_letters(&self.log.tiers.live, group)
     }
 

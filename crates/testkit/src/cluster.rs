@@ -133,6 +133,11 @@ impl Cluster {
         self.settle(slot, |owner| owner != primary.id).await;
     }
 
+    /// The primary that serves `key`.
+    pub async fn primary_of(&self, key: &str) -> &Valkey {
+        &self.owner_of(self.slot(key).await).await.server
+    }
+
     async fn settle(&self, slot: u16, is_right: impl Fn(&str) -> bool) {
         for node in self.running() {
             eventually("the slot to change hands", async || {

@@ -61,6 +61,11 @@ impl Sentinel {
         }
     }
 
+    /// The sentinels themselves.
+    pub fn watchers(&self) -> &[Valkey] {
+        &self.sentinels
+    }
+
     async fn primary_by(&self, sentinel: &Valkey) -> &Valkey {
         let client = sentinel.client().await;
         let (_, port): (String, u16) = client.run(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE]).await;

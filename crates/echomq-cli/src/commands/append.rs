@@ -37,9 +37,9 @@ pub struct Append {
     /// A repeat with this token within 10 minutes appends nothing, and prints the first ids
     #[arg(long, value_name = "TOKEN")]
     once: Option<String>,
-    /// Wait until the events are on replicas or on disk
+    /// Wait until the events are on replicas or on disk; give it twice for both
     #[arg(long, value_name = "replicas=N|fsync", value_parser = durability)]
-    wait: Option<Durability>,
+    wait: Vec<Durability>,
     #[command(flatten)]
     input: input::Options,
 }
@@ -190,10 +190,7 @@ impl Append {
         if let Some(Place { name, counter }) = place {
             append = append.progress(name, *counter, counter + count);
         }
-        if let Some(durability) = self.wait {
-            append = append.wait_for(durability);
-        }
-        Ok(append.await?)
+        Ok(self.wait.iter().copied().fold(append, echomq::Append::wait_for).await?)
     }
 }
 

@@ -25,8 +25,8 @@ pub struct Consume {
     #[arg(long, value_name = "beginning|new|AT")]
     start: Option<String>,
     /// This member's name; a restart under it takes up its unfinished events at once [default: random]
-    #[arg(long)]
-    name: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    member: Option<String>,
     /// Take over the events of a member that has been silent for this long
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = time::duration)]
     claim_after: Duration,
@@ -63,7 +63,7 @@ impl Consume {
             .max_attempts(self.work.max_attempts)
             .claim_after(self.claim_after)
             .until(worker.stopped());
-        if let Some(name) = self.name {
+        if let Some(name) = self.member {
             member = member.member(name);
         }
         if self.allow_gaps {

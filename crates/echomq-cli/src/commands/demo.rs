@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use echomq::{Bus, EventId, Fold, MAX_BATCH_EVENTS, NewEvent, Policy, Stream};
+use echomq::{Bus, EventId, Fold, NewEvent, Policy, Stream};
 use futures::TryStreamExt;
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Result, failure};
 use crate::output::say;
-use crate::serve::{Daemon, Databases, Guard};
+use crate::serve::{Daemon, Guard};
 use crate::shutdown;
 
 const REGIONS: [&str; 3] = ["americas", "asia", "europe"];
@@ -76,7 +76,7 @@ async fn append(orders: &Stream, total: usize) -> Result<Vec<EventId>> {
     step("1. Append")?;
     let (start, mut ids) = (Instant::now(), Vec::with_capacity(total));
     while ids.len() < total {
-        let numbers = ids.len()..total.min(ids.len() + MAX_BATCH_EVENTS.min(total / 20));
+        let numbers = ids.len()..total.min(ids.len() + NewEvent::MAX_BATCH_LEN.min(total / 20));
         ids.extend(orders.append_all(numbers.map(order)).await?);
     }
     say(format_args!("   {} events in {}", count(total), pace(total, start.elapsed())))?;
@@ -163,10 +163,10 @@ async fn browse(bus: Bus, orders: &Stream) -> Result {
     orders.set_policy(orders.policy().await?.unwrap_or_default().key_field("sku")).await?;
     let mut daemon = Daemon::new(bus.clone());
     let console = daemon.http(ANY_PORT, Guard::default()).await?;
-    let gateway = daemon.resp(ANY_PORT, Databases::new(bus, Bus::builder(), None)).await?;
+    let gateway = daemon.resp(ANY_PORT, Bus::builder().url(bus.connector().url())).await?;
     step("6. Look around. Ctrl-C ends it, and deletes the data")?;
     say(format_args!("   The console: {console}"))?;
     let key = orders.name().key().escape_ascii();
     say(format_args!("   Any client:  valkey-cli -u {gateway} XRANGE '{key}' - + COUNT 3"))?;
-    daemon.run(Duration::from_secs(1), stop).await
+    daemon.run(bus.archiver(), stop).await
 }

@@ -20,7 +20,7 @@ pub enum Fence {
 
 impl Fence {
     pub async fn run(self, context: &Context) -> Result {
-        let bus = context.builder()?.despite_fence().connect().await?;
+        let bus = context.builder()?.ignore_fence().connect().await?;
         let connector = bus.connector();
         let report = match self {
             Self::Show => report! { found: connector.fence().await?, ours: WIRE_VERSION },
@@ -29,7 +29,7 @@ impl Fence {
                     "lock clients of any version but {WIRE_VERSION} out of {}",
                     connector.url()
                 ))?;
-                report! { before: connector.cut_over().await?, now: WIRE_VERSION }
+                report! { before: connector.cutover().await?, now: WIRE_VERSION }
             }
         };
         report.print(context.json)

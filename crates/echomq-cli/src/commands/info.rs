@@ -33,7 +33,7 @@ impl Info {
             archived: info.archived,
             archived_bytes: info.archived_bytes,
             segments: info.segments,
-            store: info.store,
+            archive_url: info.archive_url,
             first: info.first,
             top: info.top,
             oldest_unarchived: info.oldest_unarchived,

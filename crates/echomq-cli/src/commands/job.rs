@@ -65,7 +65,7 @@ impl Job {
         let bus = context.bus().await?;
         match self {
             Self::Add { queue, payload, delay } => {
-                let job = delay.into_iter().fold(NewJob::new(payload), NewJob::after);
+                let job = delay.into_iter().fold(NewJob::new(payload), NewJob::delay);
                 say(bus.queue(&queue)?.enqueue(job).await?.id)
             }
             Self::Work(Work { queue, claim_after, work }) => {

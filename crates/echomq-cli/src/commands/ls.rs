@@ -39,7 +39,7 @@ async fn summary(stream: &Stream) -> Result<Report> {
         live_bytes: info.live_bytes,
         archived: info.archived,
         archived_bytes: info.archived_bytes,
-        policy: info.policy.map(|policy| if policy.discards() { "discard" } else { "archive" }),
+        policy: info.policy.map(|policy| if policy.get_discard() { "discard" } else { "archive" }),
         groups: info.groups.len(),
         gaps: info.gaps.len(),
     })

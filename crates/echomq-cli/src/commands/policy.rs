@@ -110,7 +110,7 @@ impl Set {
         }
         let old = stream.policy().await?.unwrap_or_default();
         let new = self.change(&old);
-        let keeps_discarding = old.discards() && new.discards() && new != old;
+        let keeps_discarding = old.get_discard() && new.get_discard() && new != old;
         let before = if keeps_discarding { Some(stream.preview_sweep(Some(&old)).await?) } else { None };
         let plan = stream.preview_sweep(Some(&new)).await?;
         if !self.dry_run {
@@ -137,16 +137,17 @@ impl Set {
             .max_bytes(self.max_bytes.as_ref().map_or(old.get_max_bytes(), |new| new.0.map(|size| size.0)))
             .archive_for(self.archive_for.as_ref().map_or(old.get_archive_for(), |new| new.0))
             .key_field(self.key_field.as_ref().map_or(old.get_key_field(), |new| new.0.as_deref()))
-            .exact(self.exact.unwrap_or(old.is_exact()))
-            .discarding(self.discard.unwrap_or(old.discards()))
-            .pass_groups(self.pass_groups.unwrap_or(old.passes_groups()))
+            .exact(self.exact.unwrap_or(old.get_exact()))
+            .discarding(self.discard.unwrap_or(old.get_discard()))
+            .pass_groups(self.pass_groups.unwrap_or(old.get_pass_groups()))
     }
 }
 
 /// What the new policy destroys that the old one kept.
 fn loss(old: &echomq::Policy, new: &echomq::Policy) -> Option<&'static str> {
     let life = |policy: &echomq::Policy| policy.get_archive_for().unwrap_or(Duration::MAX);
-    let discards = (new.discards() && !old.discards()).then_some("let sweeps drop the unarchived events of");
+    let discards =
+        (new.get_discard() && !old.get_discard()).then_some("let sweeps drop the unarchived events of");
     discards.or((life(new) < life(old)).then_some("let sweeps delete the older archived events of"))
 }
 
@@ -163,9 +164,9 @@ pub fn describe(policy: &echomq::Policy) -> Report {
         max_len: policy.get_max_len(),
         max_age: policy.get_max_age().map(time::spell),
         max_bytes: policy.get_max_bytes(),
-        exact: policy.is_exact(),
-        discard: policy.discards(),
-        pass_groups: policy.passes_groups(),
+        exact: policy.get_exact(),
+        discard: policy.get_discard(),
+        pass_groups: policy.get_pass_groups(),
         key_field: policy.get_key_field(),
         archive_for: policy.get_archive_for().map(time::spell),
     }

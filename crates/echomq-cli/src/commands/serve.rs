@@ -26,6 +26,9 @@ pub struct Serve {
     /// How often to look at each stream
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
     tick: Duration,
+    /// The longest that an event stays unarchived, and so about what losing the server can lose
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = time::duration)]
+    max_delay: Duration,
     /// error, warn, info or debug; with --json, logs are JSON
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
@@ -42,9 +45,9 @@ impl Serve {
             tracing::info!("listening on {url}");
         }
         if let Some(address) = &self.resp {
-            let url = daemon.resp(address, context.databases(bus)?).await?;
+            let url = daemon.resp(address, context.builder()?).await?;
             tracing::info!("listening on {url}");
         }
-        daemon.run(self.tick, stop).await
+        daemon.run(bus.archiver().tick(self.tick).max_delay(self.max_delay), stop).await
     }
 }

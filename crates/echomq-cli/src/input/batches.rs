@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use echomq::{MAX_BATCH_EVENTS, NewEvent};
+use echomq::NewEvent;
 use tokio::sync::Notify;
 
 use super::Events;
@@ -39,7 +39,7 @@ impl Shared {
 
     fn push(&self, event: NewEvent) {
         let mut next = self.lock();
-        if next.events.len() == MAX_BATCH_EVENTS || next.bytes >= MAX_BYTES {
+        if next.events.len() == NewEvent::MAX_BATCH_LEN || next.bytes >= MAX_BYTES {
             next.full = true;
             self.filled.notify_one();
             next = self.emptied.wait_while(next, |next| next.full).unwrap_or_else(PoisonError::into_inner);

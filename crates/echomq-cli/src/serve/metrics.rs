@@ -54,7 +54,7 @@ async fn scrape(State((bus, counters)): State<(Bus, PrometheusHandle)>) -> Strin
 
 /// One failing stream does not hide the rest.
 async fn survey(bus: &Bus, found: &mut Vec<StreamInfo>) -> echomq::Result<()> {
-    let infos = futures::stream::iter(bus.streams().await?).map(|name| {
+    let infos = futures::stream::iter(bus.live_streams().await?).map(|name| {
         let stream = bus.open(name);
         async move { stream.info().await }
     });
@@ -75,7 +75,7 @@ fn record(info: &StreamInfo) {
     of_stream("emq_archived_events").set(info.archived as f64);
     of_stream("emq_archived_bytes").set(info.archived_bytes as f64);
     of_stream("emq_gaps").set(info.gaps.len() as f64);
-    if info.policy.as_ref().is_some_and(|policy| !policy.discards()) {
+    if info.policy.as_ref().is_some_and(|policy| !policy.get_discard()) {
         of_stream("emq_oldest_unarchived_seconds").set(waiting);
     }
     for group in &info.groups {

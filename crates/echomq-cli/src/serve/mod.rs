@@ -6,15 +6,14 @@ mod guard;
 mod metrics;
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
-use echomq::Bus;
+use echomq::{Archiver, Bus, BusBuilder};
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-pub use gateway::Databases;
+use gateway::Databases;
 pub use guard::Guard;
 
 use crate::failure::{Result, failure};
@@ -40,16 +39,17 @@ impl Daemon {
         Ok(url)
     }
 
-    /// Adds the gateway, and gives its URL.
-    pub async fn resp(&mut self, address: &str, databases: Databases) -> Result<String> {
+    /// Adds the gateway, and gives its URL. `builder` makes the like of our bus for other database numbers.
+    pub async fn resp(&mut self, address: &str, builder: BusBuilder) -> Result<String> {
+        let databases = Databases::new(self.bus.clone(), builder);
         let listener = listen(address).await?;
         let url = format!("redis://{}", listener.local_addr()?);
         self.servers.push(gateway::Gateway::new(listener, databases).await?.run().boxed());
         Ok(url)
     }
 
-    pub async fn run(self, tick: Duration, stop: CancellationToken) -> Result {
-        let archiver = self.bus.archiver().tick(tick).spawn();
+    pub async fn run(self, archiver: Archiver, stop: CancellationToken) -> Result {
+        let archiver = archiver.spawn();
         tracing::info!(server = self.bus.connector().url(), store = self.bus.archive_url(), "sweeping");
         // Waiting for open requests would let one slow client hold up the stop.
         stop.run_until_cancelled(try_join_all(self.servers)).await.transpose()?;

@@ -1,6 +1,6 @@
 //! The daemon and the doctor.
 
-use testkit::{Port, Signal, eventually};
+use testkit::{Fault, FaultyStore, Minio, Port, Signal, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -47,4 +47,36 @@ async fn the_doctor_finds_an_evicting_server() {
     emq.server.client().await.run::<()>(&settings).await;
     let doctor = emq.run("doctor").await;
     assert!(doctor.code == 1 && doctor.out.contains("noeviction"), "{}{}", doctor.out, doctor.err);
+}
+
+#[tokio::test]
+async fn a_scrape_of_idle_streams_needs_no_store_and_shows_what_waits_while_it_is_down() {
+    let (mut emq, port, Some(minio)) = (Emq::start().await, Port::reserve(), Minio::start().await) else {
+        return;
+    };
+    let store = FaultyStore::before(&minio).await;
+    emq.env.extend(store.env().into_iter().chain([("EMQ_ARCHIVE".into(), minio.url("serve"))]));
+    emq.fill("s", 10).await;
+    emq.sweep_down_to("s", 100).await;
+    let _daemon = emq.spawn(&format!("serve --tick 100ms --max-delay 1h --http 127.0.0.1:{}", port.number()));
+    eventually("a scrape that costs the store nothing", async || {
+        store.clear();
+        get(&port, "/metrics").await.contains("emq_archived_events{stream=\"s\"} 10\n")
+            && store.requests().is_empty()
+    })
+    .await;
+
+    emq.fill("s", 5).await;
+    store.set_rule(|_| Fault::Fail);
+    let metrics = get(&port, "/metrics").await;
+    let waiting =
+        metrics.lines().find_map(|line| line.strip_prefix("emq_oldest_unarchived_seconds{stream=\"s\"} "));
+    assert!(waiting.is_some_and(|seconds| seconds != "0"), "{metrics}");
+}
+
+#[tokio::test]
+async fn a_mistyped_archive_is_neither_made_nor_read_as_empty_offline() {
+    let emq = Emq::start().await;
+    emq.run("--offline --archive typo ls").await.fails(1, &["no archive at typo"]);
+    assert!(!emq.path("typo").exists());
 }

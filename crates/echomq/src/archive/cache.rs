@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -49,7 +50,10 @@ impl Cache {
         }
         let spend = |headroom: u64| headroom.checked_sub(part.length);
         let room = self.headroom.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
-        let written = fs::create_dir_all(&self.folder)
+        let written = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)
             .and_then(|()| if room.is_ok() { Ok(()) } else { self.make_room(part.length) })
             .and_then(|()| fs::write(self.path(file, part), bytes));
         if let Err(cause) = written {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Segment;
 use crate::error::{Result, error};
-use crate::id::{EntryId, EventId, Gap};
+use crate::id::{EntryId, EventId, Gap, GapCause};
 use crate::policy::Policy;
 
 /// Past this many, the oldest gaps are joined into wider ones, so that the manifest stays small.
@@ -107,6 +107,13 @@ impl Manifest {
 
     pub(crate) fn gapped(&self) -> EntryId {
         self.gaps.iter().map(|gap| gap.through).max().unwrap_or_default()
+    }
+
+    /// Its gaps, behind the one that stands for whatever has expired.
+    pub(crate) fn missing(&self) -> impl Iterator<Item = Gap> {
+        [Gap::new(EntryId::MIN, self.floor, None, GapCause::Expired)]
+            .into_iter()
+            .chain(self.gaps.iter().cloned())
     }
 
     /// While nothing is archived: the id through which the excused entries lie.

@@ -17,13 +17,7 @@ impl Volume {
         };
         let described = segment.clone();
         let check = move || {
-            let cut = |part: Part| {
-                let bytes =
-                    file.get(part.offset as usize..part.end() as usize).filter(|bytes| part.holds(bytes));
-                bytes
-                    .map(|bytes| file.slice_ref(bytes))
-                    .ok_or_else(|| error!(Corrupt, "a checksum does not match"))
-            };
+            let cut = |part: Part| part.cut(&file, 0);
             let (footer, mut last, mut count) = (Footer::parse(&cut(described.footer)?)?, None, 0);
             described.blooms.iter().try_for_each(|(_, part)| cut(*part).map(drop))?;
             for (index, block) in footer.blocks.iter().enumerate() {
@@ -74,14 +68,7 @@ impl Volume {
             }
             Err(error) => return Err(error),
         };
-        let cut = |part: &Part| {
-            let found = bytes
-                .get((part.offset - start) as usize..(part.end() - start) as usize)
-                .filter(|found| part.holds(found));
-            found
-                .map(|found| bytes.slice_ref(found))
-                .ok_or_else(|| self.damaged(segment, error!(Corrupt, "a checksum does not match")))
-        };
+        let cut = |part: &Part| part.cut(&bytes, start).map_err(|error| self.damaged(segment, error));
         let found: Vec<_> = parts.iter().map(cut).collect::<Result<_>>()?;
         self.cache_parts(segment, parts.into_iter().zip(found.clone()).collect()).await?;
         Ok(found)

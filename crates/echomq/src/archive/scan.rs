@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::segment::BLOCK_ROWS;
 use super::source::Source;
 use super::{Manifest, Segment, Volume};
 use crate::error::{Result, task_failed};
@@ -69,7 +70,7 @@ impl Scan {
 
     /// A short read is likely to be one of many through the same row groups.
     pub(super) fn pages(&self) -> bool {
-        self.limit.is_some_and(|limit| limit <= 8192)
+        self.limit.is_some_and(|limit| limit <= BLOCK_ROWS as u64)
             && self.fields.is_none()
             && matches!(self.filter, Filter::All)
     }

@@ -23,6 +23,8 @@ pub(crate) struct StoreOptions {
     pub(crate) settings: Vec<(String, String)>,
     /// The cache's folder and its limit in bytes.
     pub(crate) cache: Option<(PathBuf, u64)>,
+    /// Whether a folder that is absent is a mistake, and not one to make.
+    pub(crate) must_exist: bool,
 }
 
 pub(crate) struct Store {
@@ -42,16 +44,19 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn open(location: &str, options: &StoreOptions) -> Result<Self> {
         match location.split_once("://") {
-            None => Self::folder(location.as_ref()),
+            None => Self::folder(location.as_ref(), options),
             Some(("file", path)) if path.starts_with('/') => {
-                Self::folder(String::from_utf8_lossy(&crate::keys::unescape(path)).as_ref().as_ref())
+                Self::folder(String::from_utf8_lossy(&crate::keys::unescape(path)).as_ref().as_ref(), options)
             }
             Some(("s3", rest)) => Self::s3(rest, options),
             Some(_) => Err(error!(Invalid, "an archive is a folder, file:///PATH or s3://BUCKET/PREFIX")),
         }
     }
 
-    pub(crate) fn folder(path: &std::path::Path) -> Result<Self> {
+    pub(crate) fn folder(path: &std::path::Path, options: &StoreOptions) -> Result<Self> {
+        if options.must_exist && !path.exists() {
+            return Err(error!(NotFound, "there is no archive at {}", path.display()));
+        }
         let unusable =
             |cause: &dyn std::fmt::Display| error!(Invalid, "cannot use {path:?} as the archive: {cause}");
         let path = std::fs::create_dir_all(path)

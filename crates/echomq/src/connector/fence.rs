@@ -28,7 +28,7 @@ impl Connector {
 
     /// Sets the fence to [`WIRE_VERSION`] and returns what it held. Clients of another major version
     /// are refused from their next connect on, so stop them first.
-    pub async fn cut_over(&self) -> Result<Option<String>> {
+    pub async fn cutover(&self) -> Result<Option<String>> {
         let swap = Command::write("SET").args([FENCE, WIRE_VERSION, "GET"]);
         self.at_fence(swap).await?.maybe(Value::text)
     }

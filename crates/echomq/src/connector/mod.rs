@@ -28,6 +28,7 @@ pub(crate) use url::Target;
 pub use verbs::Claimed;
 
 use crate::error::{Error, Result, error};
+use crate::retry::Retry;
 
 /// The connection to a server, a Sentinel service or a cluster, with typed stream verbs.
 ///
@@ -46,6 +47,8 @@ use crate::error::{Error, Result, error};
 #[derive(Clone)]
 pub struct Connector {
     topology: Arc<topology::Topology>,
+    /// A server that is to stay up for as long as anything could use it.
+    _server: Option<Arc<dyn Send + Sync>>,
 }
 
 /// Where a request goes.
@@ -67,31 +70,15 @@ pub(crate) struct Answer {
     pub(crate) link: u64,
 }
 
-/// Growing, jittered pauses between tries.
-#[derive(Default)]
-pub(crate) struct Retry {
-    tries: u32,
-}
-
-impl Retry {
-    pub(crate) fn next_pause(&mut self) -> Duration {
-        self.tries += 1;
-        match self.tries {
-            1 => Duration::ZERO,
-            tries => Duration::from_millis(2 << tries.min(8)).mul_f64(0.5 + fastrand::f64() / 2.0),
-        }
-    }
-
-    pub(crate) async fn pause(&mut self) {
-        tokio::time::sleep(self.next_pause()).await;
-    }
-}
-
 impl Connector {
     /// A target with no seeds makes a connector that refuses everything, for reading offline.
     pub(crate) fn new(target: Target, tls: &TlsFiles, timeout: Duration) -> Result<Self> {
         let dialer = dial::Dialer::new(target.tls, tls, timeout)?;
-        Ok(Self { topology: Arc::new(topology::Topology::new(target, dialer)) })
+        Ok(Self { topology: Arc::new(topology::Topology::new(target, dialer)), _server: None })
+    }
+
+    pub(crate) fn owning(self, server: impl Send + Sync + 'static) -> Self {
+        Self { _server: Some(Arc::new(server)), ..self }
     }
 
     /// The server's URL, without credentials.
@@ -147,7 +134,11 @@ impl Connector {
             self.pass_fence(&link, writes).await?;
             Ok(link)
         };
-        let late = |_| error!(Unavailable, "{} did not answer in {:?}", self.target(), self.timeout());
+        let late = |_| {
+            // A frozen node never says that its slots have moved.
+            self.topology.forget_routes();
+            error!(Unavailable, "{} did not answer in {:?}", self.target(), self.timeout())
+        };
         tokio::time::timeout(self.timeout(), connect).await.map_err(late)?
     }
 

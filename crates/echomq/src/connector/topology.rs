@@ -17,6 +17,8 @@ use crate::lock;
 const SENTINEL_CHECK: Duration = Duration::from_secs(1);
 /// How long one of several nodes may take to say who the primaries are.
 const PROBE: Duration = Duration::from_secs(2);
+/// How long a caller waits for the sentinels when it has a primary that has not failed it.
+const RECHECK: Duration = Duration::from_millis(250);
 
 type Map = Vec<(RangeInclusive<u16>, Address)>;
 type Node = tokio::sync::Mutex<Option<Arc<Link>>>;
@@ -34,23 +36,23 @@ pub(super) struct Topology {
     pub(super) target: Target,
     pub(super) dialer: Dialer,
     routes: Mutex<Routes>,
-    mapping: tokio::sync::Mutex<()>,
+    mapping: Arc<tokio::sync::Mutex<()>>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
 }
 
 impl Topology {
     pub(super) fn new(target: Target, dialer: Dialer) -> Self {
         let routes = Mutex::new(Routes { informants: target.seeds.clone(), ..Routes::default() });
-        Self { target, dialer, routes, mapping: tokio::sync::Mutex::default(), nodes: Mutex::default() }
+        Self { target, dialer, routes, mapping: Arc::default(), nodes: Mutex::default() }
     }
 
     /// The shared link to the server that holds `slot`.
-    pub(super) async fn link(&self, slot: u16) -> Result<Arc<Link>> {
+    pub(super) async fn link(self: &Arc<Self>, slot: u16) -> Result<Arc<Link>> {
         let address = self.address(slot).await?;
         self.link_to(&address).await.inspect_err(|_| self.forget_routes())
     }
 
-    pub(super) async fn address(&self, slot: u16) -> Result<Address> {
+    pub(super) async fn address(self: &Arc<Self>, slot: u16) -> Result<Address> {
         self.refresh().await?;
         let found = lock(&self.routes).map.iter().find(|(slots, _)| slots.contains(&slot)).cloned();
         found.map(|(_, address)| address).ok_or_else(|| {
@@ -60,8 +62,11 @@ impl Topology {
     }
 
     /// One slot of each primary, as of now.
-    pub(super) async fn shards(&self) -> Result<Vec<u16>> {
-        self.forget_routes();
+    pub(super) async fn shards(self: &Arc<Self>) -> Result<Vec<u16>> {
+        // Sentinels are asked often enough anyway, and may all be down while the primary is well.
+        if self.target.service.is_none() {
+            self.forget_routes();
+        }
         self.refresh().await?;
         let routes = lock(&self.routes);
         let shards: HashMap<_, _> =
@@ -98,12 +103,30 @@ impl Topology {
             .is_some_and(|made| self.target.service.is_none() || made.elapsed() < SENTINEL_CHECK)
     }
 
-    async fn refresh(&self) -> Result<()> {
+    async fn refresh(self: &Arc<Self>) -> Result<()> {
         if self.is_fresh() {
+            return Ok(());
+        }
+        if lock(&self.routes).made.is_some() {
+            Box::pin(self.recheck()).await;
             return Ok(());
         }
         let _one_at_a_time = self.mapping.lock().await;
         if self.is_fresh() { Ok(()) } else { Box::pin(self.remap()).await }
+    }
+
+    /// Renews a map that is only old. Silent sentinels hold up one caller briefly, and no other.
+    async fn recheck(self: &Arc<Self>) {
+        let Ok(one_at_a_time) = Arc::clone(&self.mapping).try_lock_owned() else { return };
+        let topology = Arc::clone(self);
+        let remapped = tokio::spawn(async move {
+            if let Err(error) = topology.remap().await {
+                tracing::debug!(%error, "the primary could not be looked up");
+            }
+            drop(one_at_a_time);
+        });
+        // If it is late, the task goes on alone.
+        drop(tokio::time::timeout(RECHECK, remapped).await);
     }
 
     async fn remap(&self) -> Result<()> {
@@ -150,6 +173,13 @@ impl Topology {
             return Ok((vec![(0..=u16::MAX, node_address(primary, informant)?)], Vec::new()));
         }
         if link.clustered.get() != Some(&true) {
+            // Moving from one to another would look like a wipe, and strand what is unarchived.
+            if self.target.seeds.len() > 1 {
+                return Err(error!(
+                    Invalid,
+                    "the URL names several hosts, but {informant} is in no cluster; name one, or use redis+sentinel://"
+                ));
+            }
             return Ok((vec![(0..=u16::MAX, informant.clone())], Vec::new()));
         }
         let (mut map, mut nodes) = (Map::new(), Vec::new());

@@ -43,6 +43,8 @@ pub(crate) struct Target {
     pub(crate) database: u32,
 }
 
+const OPTIONS: [&str; 6] = ["db", "user", "password", "pass", "sentinel_user", "sentinel_password"];
+
 fn bad(problem: &str) -> Error {
     error!(
         Invalid,
@@ -67,7 +69,10 @@ impl Target {
         let (base, variant) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let mut target = Self { tls: matches!(base, "rediss" | "valkeys"), ..Self::default() };
         let known = target.tls || matches!(base, "redis" | "valkey");
-        let rest = match rest.rsplit_once('@').filter(|_| !rest.starts_with('/')) {
+        // A password may hold a question mark before the host, or an at sign among the options.
+        let options = OPTIONS.iter().filter_map(|name| rest.find(&format!("?{name}="))).min();
+        let at_sign = rest[..options.unwrap_or(rest.len())].rfind('@').filter(|_| !rest.starts_with('/'));
+        let rest = match at_sign.map(|at| (&rest[..at], &rest[at + 1..])) {
             Some((login, rest)) => {
                 let (user, password) = login.split_once(':').unwrap_or((login, ""));
                 target.login = Login {
@@ -115,6 +120,12 @@ impl Target {
                     ));
                 }
             }
+        }
+        // A user with no password is still that user, and not the default one.
+        for login in
+            [&mut target.login, &mut target.sentinel_login].into_iter().filter(|login| login.user.is_some())
+        {
+            login.password.get_or_insert_default();
         }
         Ok(target)
     }
@@ -189,9 +200,16 @@ mod tests {
             ("valkeys://:s/c@ret@[::1]:7000", "rediss://[::1]:7000"),
             ("redis+sentinel://a,b:1/main/3?sentinel_password=cret", "redis+sentinel://a:26379,b:1/main/3"),
             ("redis+unix:///run/v.sock?db=4&pass=cret", "unix:///run/v.sock?db=4"),
+            ("redis://db:1?password=se@cret", "redis://db:1"),
+            ("redis://:se?cret@db:1?db=2", "redis://db:1/2"),
         ] {
             assert_eq!(Target::parse(url).unwrap().to_string(), shown);
         }
+    }
+
+    #[test]
+    fn a_user_with_no_password_is_not_taken_for_the_default_one() {
+        assert_eq!(Target::parse("redis://db?user=app").unwrap().login.password, Some(Vec::new()));
     }
 
     #[test]

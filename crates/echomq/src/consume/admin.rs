@@ -1,7 +1,6 @@
 //! Looking at groups from outside: their lag, their dead letters, their removal.
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::server::{Server, range};
@@ -9,6 +8,7 @@ use crate::connector::{Command, Reply, Value};
 use crate::error::{Result, error};
 use crate::event::Event;
 use crate::id::{EntryId, Gap};
+use crate::items::Items;
 use crate::keys::check_name;
 use crate::live::{GroupFacts, Live};
 use crate::reconcile::{Tiers, View};
@@ -43,7 +43,7 @@ pub struct DeadLetter {
     /// A copy of the event.
     pub event: Event,
     /// How many attempts were made.
-    pub attempts: u64,
+    pub attempts: u32,
     /// Why the last one failed.
     pub error: String,
 }
@@ -82,7 +82,7 @@ pub(crate) async fn redrive(live: &Live, group: &str) -> Result<u64> {
     Ok(total)
 }
 
-pub(crate) fn dead_letters(live: &Live, group: &str) -> BoxStream<'static, Result<DeadLetter>> {
+pub(crate) fn dead_letters(live: &Live, group: &str) -> Items<DeadLetter> {
     let pages = stream::try_unfold((server(live, group), Some(EntryId::MIN)), async |(server, start)| {
         let (server, Some(start)) = (server?, start) else { return Ok(None) };
         let (live, group) = (&server.live, &server.group);
@@ -93,14 +93,14 @@ pub(crate) fn dead_letters(live: &Live, group: &str) -> BoxStream<'static, Resul
         let next = letters.last().and_then(|letter| letter.entry().successor());
         Ok(Some((stream::iter(letters).map(|letter| dead_letter(&letter)), (Ok(server), next))))
     });
-    pages.try_flatten().boxed()
+    Items::new(pages.try_flatten())
 }
 
 fn dead_letter(letter: &Event) -> Result<DeadLetter> {
     let field = |name| letter.get(name).unwrap_or_default();
     Ok(DeadLetter {
         event: Reply::unpack(field("event").to_vec().into())?,
-        attempts: Value::Bytes(field("attempts").to_vec().into()).count()?,
+        attempts: Value::Bytes(field("attempts").to_vec().into()).count()?.try_into().unwrap_or(u32::MAX),
         error: String::from_utf8_lossy(field("error")).into_owned(),
     })
 }
@@ -169,12 +169,11 @@ async fn lag(
         lag += tiers.volume_for(facts)?.count(manifest, after, through).await?;
     }
     let after = group.position.max(edge);
-    let unread = match if after == facts.edge() {
-        facts.length
-    } else {
-        tiers.live.count(after, facts.top, COUNTED_LAG).await?
-    } {
-        counted if after == facts.edge() || counted <= COUNTED_LAG => Some(counted),
+    if after == facts.edge() {
+        return Ok(Some(lag + facts.length));
+    }
+    let unread = match tiers.live.count(after, facts.top, COUNTED_LAG).await? {
+        counted @ ..=COUNTED_LAG => Some(counted),
         counted => group.lag.filter(|lag| (counted..=facts.length).contains(lag) && facts.deleted <= after),
     };
     Ok(unread.map(|unread| lag + unread))
@@ -182,7 +181,8 @@ async fn lag(
 
 /// Whether the first entry that a group needs is one that the policy would have trimmed.
 async fn holds_memory(live: &Live, view: &View, needs_after: EntryId) -> Result<bool> {
-    let (facts, Some(policy)) = (&view.facts, view.policy().filter(|policy| !policy.passes_groups())) else {
+    let (facts, Some(policy)) = (&view.facts, view.policy().filter(|policy| !policy.get_pass_groups()))
+    else {
         return Ok(false);
     };
     let Some(needed) = live.oldest_after(needs_after, facts).await? else { return Ok(false) };

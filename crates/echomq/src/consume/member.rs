@@ -13,13 +13,14 @@ use super::desk::{Desk, Item};
 use super::owed::{self, Feed};
 use super::server::{Owned, Range, Server};
 use super::{Delivery, Group, Start};
-use crate::connector::{Doorbell, Retry};
+use crate::connector::Doorbell;
 use crate::error::{Error, ErrorKind, Result, error, task_failed};
 use crate::event::Event;
 use crate::handler::{Running, Verdict};
 use crate::id::{EntryId, Gap, GapCause, token};
 use crate::keys::check_name;
 use crate::live::PageSize;
+use crate::retry::Retry;
 
 /// Prefetching aims at about this much work, so that slow handlers leave the rest to peers.
 const PREFETCH_TIME: Duration = Duration::from_millis(100);

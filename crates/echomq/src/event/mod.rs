@@ -89,8 +89,8 @@ impl Event {
         self.id().entry()
     }
 
-    /// The bytes in its names and values.
-    pub(crate) fn size(&self) -> usize {
+    /// The bytes in the names and values of its [wire fields](Self::wire_fields).
+    pub fn size(&self) -> usize {
         self.wire_fields().map(|(name, value)| name.len() + value.len()).sum()
     }
 

@@ -53,6 +53,10 @@ impl NewEvent {
     pub const MAX_BYTES: usize = 8 << 20;
     /// The most fields that an event may have.
     pub const MAX_FIELDS: usize = 1000;
+    /// The most events and jobs in one atomic batch.
+    pub const MAX_BATCH_LEN: usize = 10_000;
+    /// The most bytes in one atomic batch.
+    pub const MAX_BATCH_BYTES: usize = 64 << 20;
 
     /// An event with no fields yet.
     pub fn new() -> Self {

@@ -11,6 +11,13 @@ pub(crate) use running::Running;
 
 /// A handler's answer. A handler may also return `()`, or a `Result` whose error means a retry.
 /// A panic is a retry too.
+///
+/// ```
+/// use echomq::Verdict;
+///
+/// assert_eq!(Verdict::from(()), Verdict::Done);
+/// assert_eq!(Verdict::from(Err::<(), _>("timed out")), Verdict::Retry("timed out".into()));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {

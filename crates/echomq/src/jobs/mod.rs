@@ -16,6 +16,14 @@ use crate::live::{JobRow, When};
 use crate::log::Append;
 
 /// A job to enqueue. Text and bytes convert to one that is due now.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let mail = echomq::Bus::ephemeral().await?.queue("mail")?;
+/// mail.enqueue(echomq::NewJob::new("remind ada").delay(std::time::Duration::from_secs(3600))).await?;
+/// assert_eq!(mail.info().await?.scheduled, 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct NewJob(JobRow);
 
@@ -39,7 +47,7 @@ impl NewJob {
 
     /// Makes it due after a delay, by the server's clock.
     #[must_use]
-    pub fn after(self, delay: Duration) -> Self {
+    pub fn delay(self, delay: Duration) -> Self {
         Self(JobRow { due: When::After(delay), ..self.0 })
     }
 

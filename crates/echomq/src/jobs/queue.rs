@@ -1,18 +1,17 @@
 //! Enqueueing, counting and retrying jobs.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{TryStreamExt, stream};
 use serde::Serialize;
 
 use super::{NewJob, Worker};
 use crate::connector::{Command, Connector, Script, Value};
 use crate::error::{Result, error};
 use crate::id::BrandedId;
+use crate::items::Items;
 use crate::keys::{self, StreamName};
 use crate::live::{Live, Part, Terms};
 use crate::log::Log;
@@ -37,8 +36,6 @@ pub struct Queue {
     name: Arc<str>,
     /// Jobs go through a stream's writer, for its receipts. Nothing is ever appended to that stream.
     log: Arc<Log>,
-    /// Keeps an ephemeral server up.
-    _bus: Arc<dyn Any + Send + Sync>,
 }
 
 /// What enqueueing one job came to.
@@ -82,18 +79,14 @@ pub struct DeadJob {
     /// Its payload.
     pub payload: Vec<u8>,
     /// How many attempts were made.
-    pub attempts: u64,
+    pub attempts: u32,
     /// Why the last one failed.
     pub error: String,
 }
 
 impl Queue {
-    pub(crate) fn new(
-        name: &str,
-        open: impl FnOnce(StreamName) -> Arc<Log>,
-        bus: Arc<dyn Any + Send + Sync>,
-    ) -> Result<Self> {
-        Ok(Self { log: open(StreamName::new(name, "~jobs")?), name: name.into(), _bus: bus })
+    pub(crate) fn new(name: &str, open: impl FnOnce(StreamName) -> Arc<Log>) -> Result<Self> {
+        Ok(Self { log: open(StreamName::new(name, "~jobs")?), name: name.into() })
     }
 
     /// Its name.
@@ -113,7 +106,7 @@ impl Queue {
         jobs: impl IntoIterator<Item = J>,
     ) -> Result<Vec<Enqueued>> {
         let terms = Terms { jobs: jobs.into_iter().map(|job| job.into().0).collect(), ..Terms::default() };
-        let landed = self.log.append(Part { events: Vec::new(), terms: Some(terms.into()) }, None).await;
+        let landed = self.log.append(Part { events: Vec::new(), terms: Some(terms.into()) }, &[]).await;
         let jobs = landed.map_err(|error| self.named(error))?.jobs;
         Ok(jobs.into_iter().map(|(id, new)| Enqueued { id, duplicate: !new }).collect())
     }
@@ -148,7 +141,7 @@ impl Queue {
     }
 
     /// Its dead jobs, oldest first.
-    pub fn dead_jobs(&self) -> BoxStream<'static, Result<DeadJob>> {
+    pub fn dead_jobs(&self) -> Items<DeadJob> {
         let pages = stream::try_unfold((self.clone(), None), async |(queue, after)| {
             let ids = queue.dead_ids(after).await?;
             let read = |id| {
@@ -168,13 +161,13 @@ impl Queue {
                 Ok(DeadJob {
                     id,
                     payload: payload.unwrap_or_default().into(),
-                    attempts,
+                    attempts: attempts.try_into().unwrap_or(u32::MAX),
                     error: error.unwrap_or_default(),
                 })
             });
             Ok(Some((stream::iter(jobs), (queue, Some(last)))))
         });
-        pages.try_flatten().boxed()
+        Items::new(pages.try_flatten())
     }
 
     /// Makes a dead job pending again, with its attempts renewed. False if it was not dead.

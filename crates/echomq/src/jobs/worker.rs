@@ -8,11 +8,12 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::Queue;
-use crate::connector::{Command, Doorbell, Retry, Script, Value};
+use crate::connector::{Command, Doorbell, Script, Value};
 use crate::error::{Result, error};
 use crate::handler::{Fate, Pace, Running, Verdict, pace_options};
 use crate::id::BrandedId;
 use crate::live::lua;
+use crate::retry::Retry;
 
 static EXCHANGE: Script = Script::draining(&[lua::IDS, include_str!("exchange.lua")]);
 
@@ -46,7 +47,20 @@ impl Job {
     }
 }
 
-/// A worker on a [`Queue`], which shows how one is run.
+/// Runs the jobs of a [`Queue`]. Any number of workers share them.
+///
+/// ```
+/// use echomq::Verdict;
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let mail = echomq::Bus::ephemeral().await?.queue("mail")?;
+/// mail.enqueue_all(["ada@example.com", "nobody"]).await?;
+///
+/// mail.worker().concurrency(4).drain().run(|job| async move {
+///     if job.payload().contains(&b'@') { Verdict::Done } else { Verdict::GiveUp("no address".into()) }
+/// }).await?;
+/// assert_eq!(mail.info().await?.dead, 1);
+/// # Ok(()) }
+/// ```
 #[must_use = "no job is claimed until this is run"]
 pub struct Worker {
     queue: Queue,

@@ -2,7 +2,8 @@
 -- KEYS: stream, the writer's record; then, if any part has terms: meta, heads, once, once-due,
 --   progress; then, if any has jobs: pending, schedule, wake, and a row for each job.
 -- ARGV: batch number, the top that the writer last saw, "1" if that top unchanged proves that an
---   earlier try did not land, the record's life in ms, the host's clock, "1" to brand; then for each part:
+--   earlier try did not land, the record's life in ms, the least that the server's clock may say, "1" to
+--   brand; then for each part:
 --     the number of arguments after these five, its terms as JSON or "", the two halves of its first
 --     id ("" if ids are given), its number of events; a name for each expected key; a payload for each
 --     job; and runs of events: their number, their number of fields, the names, then each event's id
@@ -29,7 +30,7 @@ if not latest and not (ARGV[3] == '1' and current_top() == known_top) then retur
 if known_top ~= '0-0' and redis.call('EXISTS', stream) == 0 then return 'reopen' end
 
 local now = now_ms()
-if tonumber(ARGV[5]) > now + 60000 then return 'clock ' .. digits(now) end
+if tonumber(ARGV[5]) > now then return 'clock ' .. digits(now) end
 
 -- Nothing is rolled back, so whatever could fail after the first write is tried here.
 local function require(key, kind, ...)

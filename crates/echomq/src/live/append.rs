@@ -20,6 +20,9 @@ static TOUCH: Script = Script::draining(&[include_str!("touch.lua")]);
 /// How long a writer's record outlives its last append. Resends come within seconds.
 pub(super) const RECORD_LIFE: Duration = Duration::from_secs(600);
 
+/// How far a host's clock may be ahead of the server's.
+pub(crate) const MAX_CLOCK_LEAD: Duration = Duration::from_secs(60);
+
 /// What lands whole or not at all.
 #[derive(Default)]
 pub(crate) struct Part {
@@ -178,8 +181,8 @@ impl<'a> Batch<'a> {
         }
         let keys = [stream.stream(), record.as_bytes()].into_iter().chain(more.iter().map(String::as_bytes));
         let command = APPEND.call(keys).arg(number).arg(known_top).arg(top_proves).arg(RECORD_LIFE);
-        let (mut command, mut body) =
-            (command.arg(self.clock_ms().unwrap_or(0)).arg(stream.branded), Command::bare());
+        let earliest = Duration::from_millis(self.clock_ms().unwrap_or(0)).saturating_sub(MAX_CLOCK_LEAD);
+        let (mut command, mut body) = (command.arg(earliest).arg(stream.branded), Command::bare());
         for (run, first) in self.parts.chunk_by(travel_together).zip(&self.firsts) {
             body.clear();
             run[0].terms.iter().flat_map(|terms| &terms.keys).for_each(|(key, _)| body.push(key));

@@ -10,7 +10,7 @@ mod trim;
 
 use std::sync::Arc;
 
-pub(crate) use append::{Batch, JobRow, Outcome, Part, Receipt, Terms, When};
+pub(crate) use append::{Batch, JobRow, MAX_CLOCK_LEAD, Outcome, Part, Receipt, Terms, When};
 pub(crate) use epoch::{Claim, ClaimKind, Publication, Repair};
 pub(crate) use facts::{Facts, GroupFacts};
 pub(crate) use page::{LivePage, PageSize};

@@ -22,6 +22,14 @@ const LOG: &str = "valkey.log";
 const PATIENCE: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(5);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    /// It keeps its data, and outlives this process.
+    Lasting,
+    /// It stays in our process group, so Ctrl-C, which runs no destructor, ends it too.
+    Brief,
+}
+
 /// The private server of a data folder, as [`Bus::local`](crate::Bus::local) starts it.
 ///
 /// ```
@@ -87,22 +95,22 @@ impl LocalServer {
     pub(crate) async fn ensure(dir: &Path) -> Result<Self> {
         let server = Self::create(dir)?;
         let mut child = Reaped(None);
-        server.start(&["--appendonly", "yes", "--appendfsync", "always"], &mut child.0).await?;
+        server.start(Life::Lasting, &mut child.0).await?;
         Ok(server)
     }
 
     fn create(dir: &Path) -> Result<Self> {
-        let folder = dir.join("server");
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
+        let (folder, mut private) = (dir.join("server"), fs::DirBuilder::new());
+        private.recursive(true).mode(0o700);
+        private
             .create(&folder)
+            .and_then(|()| private.create(dir.join("archive")))
             .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)))
             .map_err(|cause| error!(Invalid, "cannot use {} as the data folder: {cause}", dir.display()))?;
         Self::at(dir)
     }
 
-    async fn start(&self, options: &[&str], child: &mut Option<Child>) -> Result<()> {
+    async fn start(&self, life: Life, child: &mut Option<Child>) -> Result<()> {
         let (connector, started) = (self.connector()?, Instant::now());
         loop {
             let Err(cause) = connector.reach().await else { return Ok(()) };
@@ -115,7 +123,7 @@ impl LocalServer {
                     ));
                 }
             } else if let Some(lock) = self.lock()? {
-                *child = Some(self.spawn(&lock, options)?);
+                *child = Some(self.spawn(&lock, life)?);
             }
             if !cause.is_transient() || started.elapsed() > PATIENCE {
                 return Err(cause);
@@ -124,7 +132,7 @@ impl LocalServer {
         }
     }
 
-    fn spawn(&self, lock: &File, options: &[&str]) -> Result<Child> {
+    fn spawn(&self, lock: &File, life: Life) -> Result<Child> {
         let chosen = std::env::var_os("EMQ_SERVER_BIN").filter(|name| !name.is_empty());
         let programs = chosen
             .clone()
@@ -138,27 +146,14 @@ impl LocalServer {
                 program
             };
             // The socket's path is relative, so the folder's may be of any length.
-            let spawned = Command::new(program)
-                .args([
-                    "--port",
-                    "0",
-                    "--unixsocket",
-                    SOCKET,
-                    "--unixsocketperm",
-                    "700",
-                    "--logfile",
-                    LOG,
-                    "--save",
-                    "",
-                ])
-                .args(options)
-                .current_dir(&self.folder)
-                .stdin(lock.try_clone().map_err(|cause| self.failed(cause))?)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .process_group(0)
-                .spawn();
-            match spawned {
+            let mut command = Command::new(program);
+            command.args(["--port", "0", "--unixsocket", SOCKET, "--unixsocketperm", "700"]);
+            command.args(["--logfile", LOG, "--save", ""]).current_dir(&self.folder);
+            command.stdin(lock.try_clone().map_err(|cause| self.failed(cause))?);
+            if life == Life::Lasting {
+                command.args(["--appendonly", "yes", "--appendfsync", "always"]).process_group(0);
+            }
+            match command.stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 spawned => return spawned.map_err(|cause| self.failed(cause)),
             }
@@ -222,7 +217,7 @@ impl Ephemeral {
     pub(crate) async fn start() -> Result<Self> {
         let dir = tempfile::tempdir().map_err(|cause| error!(Unavailable, "no temporary folder: {cause}"))?;
         let mut this = Self { child: None, server: LocalServer::create(dir.path())?, dir };
-        this.server.start(&[], &mut this.child).await?;
+        this.server.start(Life::Brief, &mut this.child).await?;
         Ok(this)
     }
 }

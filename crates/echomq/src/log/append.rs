@@ -13,12 +13,7 @@ use crate::id::{BrandedId, EntryId, EventId};
 use crate::live::{Outcome, Part, Terms};
 use crate::reconcile::{RACES, too_busy};
 
-/// The most events, or jobs, in one atomic batch.
-pub const MAX_BATCH_EVENTS: usize = 10_000;
-/// The most bytes in one atomic batch.
-pub const MAX_BATCH_BYTES: usize = 64 << 20;
-/// How long [`Append::once`] remembers a token.
-pub const ONCE_WINDOW: Duration = Duration::from_secs(600);
+const ONCE_WINDOW: Duration = Duration::from_secs(600);
 const MAX_TOKEN: usize = 1024;
 
 /// An append that is sent when it is awaited. It lands once and whole, or not at all.
@@ -37,7 +32,7 @@ const MAX_TOKEN: usize = 1024;
 pub struct Append<T> {
     log: Arc<Log>,
     part: Part,
-    durability: Option<Durability>,
+    waits: Vec<Durability>,
     output: fn(Vec<EventId>) -> Option<T>,
 }
 
@@ -47,7 +42,7 @@ fn or_none(id: impl Into<Option<EventId>>) -> EntryId {
 
 impl<T> Append<T> {
     pub(crate) fn new(log: Arc<Log>, events: Vec<NewEvent>, output: fn(Vec<EventId>) -> Option<T>) -> Self {
-        Self { log, part: Part { events, terms: None }, durability: None, output }
+        Self { log, part: Part { events, terms: None }, waits: Vec::new(), output }
     }
 
     pub(crate) fn with_terms(mut self, change: impl FnOnce(&mut Terms)) -> Self {
@@ -66,7 +61,7 @@ impl<T> Append<T> {
         self.with_terms(|terms| terms.keys.push((key.as_ref().to_vec(), or_none(head))))
     }
 
-    /// A repeat with this token within [`ONCE_WINDOW`] appends nothing, and returns the first ids.
+    /// A repeat with this token within ten minutes appends nothing, and returns the first ids.
     pub fn once(self, token: impl Into<String>) -> Self {
         self.once_within(token, ONCE_WINDOW)
     }
@@ -83,9 +78,11 @@ impl<T> Append<T> {
         self.with_terms(|terms| terms.progress = Some((name.into(), from, to)))
     }
 
-    /// Also waits until the append is this durable, or fails with `OutcomeUnknown`.
-    pub fn wait_for(self, durability: Durability) -> Self {
-        Self { durability: Some(durability), ..self }
+    /// Also waits until the append is this durable, or fails with `OutcomeUnknown`. Given more than
+    /// once, it waits for each.
+    pub fn wait_for(mut self, durability: Durability) -> Self {
+        self.waits.push(durability);
+        self
     }
 }
 
@@ -94,9 +91,9 @@ impl<T: Send + 'static> IntoFuture for Append<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { log, part, durability, output } = self;
+        let Self { log, part, waits, output } = self;
         Box::pin(async move {
-            let landed = log.append(part, durability).await.map_err(|error| error.at(log.tiers.name()))?;
+            let landed = log.append(part, &waits).await.map_err(|error| error.at(log.tiers.name()))?;
             output(landed.ids)
                 .ok_or_else(|| error!(Conflict, "that token was first used for a batch of another size"))
         })
@@ -117,12 +114,12 @@ pub(crate) struct Landed {
 }
 
 impl Log {
-    pub(crate) async fn append(&self, mut part: Part, durability: Option<Durability>) -> Result<Landed> {
+    pub(crate) async fn append(&self, mut part: Part, waits: &[Durability]) -> Result<Landed> {
         let bytes = self.check(&part)?;
         if part.events.is_empty() && part.terms.is_none() {
             return Ok(Landed::default());
         }
-        if let Some(durability) = durability {
+        for &durability in waits {
             Box::pin(self.check_durability(durability)).await?;
         }
         for _ in 0..RACES {
@@ -136,7 +133,7 @@ impl Log {
                 Outcome::HeadsBehind => Box::pin(super::heads::catch_up(&self.tiers)).await?,
                 Outcome::JobIdTaken => {}
                 Outcome::Landed { ids, known_jobs } => {
-                    if let Some(durability) = durability {
+                    for &durability in waits {
                         Box::pin(self.await_durability(durability, &sent.batch)).await?;
                     }
                     let jobs = part.jobs().iter().enumerate();
@@ -153,7 +150,7 @@ impl Log {
     /// Refuses a part that is past a limit or makes no sense, and returns its size.
     fn check(&self, part: &Part) -> Result<usize> {
         let (events, jobs) = (&part.events, part.jobs());
-        if events.len() + jobs.len() > MAX_BATCH_EVENTS {
+        if events.len() + jobs.len() > NewEvent::MAX_BATCH_LEN {
             return Err(error!(
                 Invalid,
                 "a batch of {} is past the limit of 10,000",
@@ -207,7 +204,7 @@ impl Log {
             }
             bytes += job.payload.len();
         }
-        if bytes > MAX_BATCH_BYTES {
+        if bytes > NewEvent::MAX_BATCH_BYTES {
             return Err(error!(Invalid, "a batch of {bytes} bytes is past the limit of 64 MiB"));
         }
         Ok(bytes)

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use super::{Query, Step, Steps};
 use crate::error::{Error, Result, error};
 use crate::event::Event;
-use crate::id::{EventId, Gap, GapCause, Window};
-use crate::reconcile::Tiers;
+use crate::id::{EventId, Gap, Window};
+use crate::reconcile::{Tiers, View};
 
 /// Past this many, the gaps that a read has passed are no longer listed.
 const MAX_LISTED_GAPS: usize = 1000;
@@ -46,7 +46,8 @@ pub struct Events {
     gaps: Vec<Gap>,
 }
 
-/// What a read has had to fetch so far.
+/// What a read has had to fetch so far. It is for our own tests, and no part of the API.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadCost {
@@ -142,7 +143,7 @@ impl Events {
         &self.gaps
     }
 
-    /// What it has fetched so far.
+    #[doc(hidden)]
     pub fn cost(&self) -> ReadCost {
         self.steps.as_ref().map_or_else(ReadCost::default, |Steps { cost, .. }| ReadCost {
             live_entries: cost.live_entries.load(Ordering::Relaxed),
@@ -152,31 +153,33 @@ impl Events {
 
     /// How many events it would give, without following. Whole segments and row groups are counted unread.
     pub async fn total(mut self) -> Result<u64> {
-        let Query { window, limit, .. } = self.query;
-        let mut total = 0;
-        if self.query.key.is_none() && self.query.cursor.is_none() {
-            let view = self.tiers.view(window.after).await.map_err(|error| error.at(self.tiers.name()))?;
-            let (manifest, after) = (&view.manifest, window.after.unwrap_or(view.manifest.floor));
-            let through = window.through.min(manifest.last_entry());
-            let expired = Gap::new(crate::EntryId::MIN, manifest.floor, None, GapCause::Expired);
-            // Which gaps a read meets before its limit is for the read itself to find.
-            let whole = self.allow_gaps
-                || ![&expired]
-                    .into_iter()
-                    .chain(&manifest.gaps)
-                    .any(|gap| gap.overlaps(after, window.through));
-            if whole && after < through {
-                let counted = self.tiers.volume_for(&view.facts)?.count(manifest, after, through).await;
-                total = counted.map_err(|error| error.at(self.tiers.name()))?;
-                self.query.window.after = Some(through);
-            }
-        }
+        let limit = self.query.limit;
+        let mut total = self.skip_archived().await.map_err(|error| error.at(self.tiers.name()))?;
         self.query.limit = limit.map(|limit| limit.saturating_sub(total));
         (self.query.follow, self.query.fields) = (false, Some(Arc::default()));
         while let Some(events) = self.next_batch().await? {
             total += events.len() as u64;
         }
         Ok(limit.map_or(total, |limit| limit.min(total)))
+    }
+
+    /// Moves the start past the archive, if its index can count what lies there, and returns that count.
+    async fn skip_archived(&mut self) -> Result<u64> {
+        if self.query.key.is_some() || self.query.cursor.is_some() {
+            return Ok(0);
+        }
+        let window = self.query.window;
+        let View { facts, manifest, .. } = self.tiers.view(window.after).await?;
+        let (after, through) =
+            (window.after.unwrap_or(manifest.floor), window.through.min(manifest.last_entry()));
+        // Which gaps a read meets before its limit is for the read itself to find.
+        if after >= through
+            || !self.allow_gaps && manifest.missing().any(|gap| gap.overlaps(after, window.through))
+        {
+            return Ok(0);
+        }
+        self.query.window.after = Some(through);
+        self.tiers.volume_for(&facts)?.count(&manifest, after, through).await
     }
 
     /// Leaves `ready` empty only at the end.

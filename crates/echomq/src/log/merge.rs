@@ -14,12 +14,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::heads::{self, KeyPlan};
 use super::seam::{self, Mark};
 use crate::archive::{Filter, Scan};
-use crate::connector::{Aside, Retry};
+use crate::connector::Aside;
 use crate::error::{Error, Result, error, task_failed};
 use crate::event::Event;
-use crate::id::{EntryId, Gap, GapCause, Window};
+use crate::id::{EntryId, Gap, Window};
 use crate::live::{LivePage, PageSize};
 use crate::reconcile::{Tiers, View};
+use crate::retry::Retry;
 
 /// A follower with an end stops once the server's clock is this far past it.
 const LATE_MS: u64 = 1000;
@@ -217,9 +218,10 @@ impl Reader {
             (None, ids) => ids.clone().map_or(Filter::All, Filter::Ids),
         };
         let seam = self.view.manifest.last_entry();
+        let archived = if self.query.reverse { through <= seam } else { after < seam };
         if after >= through {
             Ok(())
-        } else if if self.query.reverse { through <= seam } else { after < seam } {
+        } else if archived {
             self.read_archive(after, through.min(seam), filter).await
         } else if self.tiers.live.connector.is_offline() {
             self.pass(after.max(seam), through);
@@ -232,10 +234,9 @@ impl Reader {
     /// Reports the gaps that the read has come to, and returns what lies before the next one.
     async fn up_to_next_gap(&mut self) -> (EntryId, EntryId) {
         let (mut after, mut through, manifest) = (self.after, self.through, Arc::clone(&self.view.manifest));
-        let expired = Gap::new(EntryId::MIN, manifest.floor, None, GapCause::Expired);
         self.reported.retain(|gap| gap.overlaps(after, through));
-        for gap in [&expired].into_iter().chain(&manifest.gaps) {
-            if !gap.overlaps(self.after, self.through) || self.reported.contains(gap) {
+        for gap in manifest.missing() {
+            if !gap.overlaps(self.after, self.through) || self.reported.contains(&gap) {
                 continue;
             }
             match self.query.reverse {
@@ -243,7 +244,7 @@ impl Reader {
                 true if gap.through < self.through => after = after.max(gap.through),
                 _ => {
                     self.reported.push(gap.clone());
-                    self.send(Step::Gap(gap.clone())).await;
+                    self.send(Step::Gap(gap)).await;
                 }
             }
         }

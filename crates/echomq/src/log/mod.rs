@@ -13,7 +13,7 @@ mod writer;
 
 use std::sync::Arc;
 
-pub use append::{Append, MAX_BATCH_BYTES, MAX_BATCH_EVENTS, ONCE_WINDOW};
+pub use append::Append;
 pub use durable::Durability;
 pub use events::{Events, ReadCost};
 pub(crate) use merge::{Query, Step, Steps};

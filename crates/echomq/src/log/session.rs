@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::lane::Lane;
-use crate::connector::{Connector, Link, Retry, Value};
+use crate::connector::{Connector, Link, Value};
 use crate::error::{Result, error};
 use crate::id::{EntryId, Minter, token};
 use crate::live::{Batch, Outcome, Part, Receipt};
 use crate::reconcile::Tiers;
+use crate::retry::Retry;
 
 /// How long an append with no expectation waits for the store before going on without it.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
+use super::Log;
 use super::lane::Lane;
 use super::session::{BatchId, Session};
-use super::{Log, MAX_BATCH_BYTES, MAX_BATCH_EVENTS};
 use crate::error::{Result, error, task_failed};
+use crate::event::NewEvent;
 use crate::live::{Outcome, Part};
 use crate::lock;
 
@@ -41,7 +42,7 @@ pub(super) struct Sent {
 
 impl Default for Writer {
     fn default() -> Self {
-        Self { queue: Mutex::default(), room: Arc::new(Semaphore::new(2 * MAX_BATCH_BYTES)) }
+        Self { queue: Mutex::default(), room: Arc::new(Semaphore::new(2 * NewEvent::MAX_BATCH_BYTES)) }
     }
 }
 
@@ -80,8 +81,9 @@ async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
                 parts.push(part);
                 callers.push((answer, room));
             }
-            next =
-                (count < MAX_BATCH_EVENTS && bytes < CALL_BYTES).then(|| requests.try_recv().ok()).flatten();
+            next = (count < NewEvent::MAX_BATCH_LEN && bytes < CALL_BYTES)
+                .then(|| requests.try_recv().ok())
+                .flatten();
         }
         if parts.is_empty() {
             continue;

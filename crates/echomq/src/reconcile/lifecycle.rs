@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::{RACES, Standing, Tiers, View, too_busy};
 use crate::archive::{Change, Manifest};
-use crate::connector::Retry;
 use crate::error::{Result, error};
 use crate::id::token;
 use crate::live::{ClaimKind, Facts};
 use crate::policy::Policy;
+use crate::retry::Retry;
 
 /// What [`Stream::attach`](crate::Stream::attach) should make of the history in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Tiers {
             let (facts, live) = (&view.facts, self.live.pinned(view.facts.link));
             let done = match (view.standing, policy) {
                 (Standing::Unbound, None) => live.forget_policy().await?,
-                (Standing::Unbound, Some(policy)) if policy.discards() => {
+                (Standing::Unbound, Some(policy)) if policy.get_discard() => {
                     let epoch = facts.epoch.clone().filter(|_| facts.current).unwrap_or_else(token);
                     live.claim(facts, &epoch, Some(policy), None).await?
                 }

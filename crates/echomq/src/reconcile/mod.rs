@@ -13,12 +13,12 @@ pub use lifecycle::Attach;
 pub(crate) use standing::Standing;
 
 use crate::archive::{Adopting, Change, Manifest, Volume};
-use crate::connector::Retry;
 use crate::error::{Error, Result, error};
 use crate::id::{EntryId, token};
 use crate::keys::{self, StreamName};
 use crate::live::{Claim, ClaimKind, Facts, Live, Publication, Repair};
 use crate::lock;
+use crate::retry::Retry;
 
 /// How often a step may lose to a rival before giving up. Each loss means that the rival got on.
 pub(crate) const RACES: usize = 40;

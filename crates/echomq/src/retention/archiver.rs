@@ -220,7 +220,7 @@ impl Tender {
     /// Archives early: by size, by age, when the policy is waiting on it, or when others trim.
     async fn is_due(&mut self, view: &View) -> Result<bool> {
         let facts = &view.facts;
-        let Some(policy) = view.policy().filter(|policy| !policy.discards()) else { return Ok(false) };
+        let Some(policy) = view.policy().filter(|policy| !policy.get_discard()) else { return Ok(false) };
         self.tiers.volume_for(facts)?;
         let by_others = facts.removed().saturating_sub(facts.ours);
         let others_trim = self.removed.replace(by_others).unwrap_or(0) < by_others;

@@ -9,13 +9,13 @@ use super::tally::Tally;
 use super::upkeep::{self, Upkeep};
 use crate::archive::{Change, Encoder, Manifest};
 use crate::blocking;
-use crate::connector::Retry;
 use crate::error::{Result, error};
 use crate::event::Event;
 use crate::id::Gap;
 use crate::live::{Facts, Live, PageSize};
 use crate::policy::Policy;
 use crate::reconcile::{RACES, Standing, Tiers, View, too_busy};
+use crate::retry::Retry;
 
 const SLICE_EVENTS: usize = 128 << 10;
 const SLICE_BYTES: usize = 24 << 20;
@@ -57,7 +57,7 @@ pub(super) async fn cycle(tiers: &Tiers) -> Result<Sweep> {
         let (goal, last) = (*goal.get_or_insert(view.facts.top), view.manifest.last_entry());
         // A rival that got past where this sweep was to end has done its work.
         let overtaken = stalled > 0 && last >= goal;
-        if policy.discards() || overtaken || archive(tiers, &view, &mut done).await? {
+        if policy.get_discard() || overtaken || archive(tiers, &view, &mut done).await? {
             done.trimmed += tiers.live.trim(&view.facts).await?;
             metrics::counter!("emq_trimmed_events_total", "stream" => tiers.name().to_string())
                 .increment(done.trimmed);
@@ -202,7 +202,7 @@ pub(crate) async fn preview(tiers: &Tiers, policy: Option<&Policy>) -> Result<Sw
     let Some(policy) = policy.or(view.policy()) else { return Ok(Sweep::default()) };
     policy.check()?;
     let trimmed = tiers.live.would_trim(policy, &view.facts).await?;
-    if policy.discards() {
+    if policy.get_discard() {
         return Ok(Sweep { trimmed, ..Sweep::default() });
     }
     tiers.volume_for(&view.facts)?;

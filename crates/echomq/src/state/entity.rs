@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 
 use super::Folded;
 use super::fold::decoded;
-use crate::connector::Retry;
 use crate::error::{ErrorKind, Result, error};
 use crate::event::{Event, NewEvent};
 use crate::id::{EntryId, EventId, Window};
 use crate::log::{Append, Events, Log};
+use crate::retry::Retry;
 
 /// An entity's state and its rules, as pure functions. [`Given`](crate::Given) tests one with no server.
 ///
@@ -69,7 +69,7 @@ pub trait Decider: Default + Send + Sync + 'static {
     }
 }
 
-/// The events of one key, as a [`Decider`].
+/// The events of one key, as a [`Decider`], whose example runs one.
 pub struct Entity<D> {
     log: Arc<Log>,
     key: String,

@@ -111,7 +111,7 @@ impl<F: Fold> Folded<F> {
     }
 }
 
-/// A fold that runs when it is awaited. It fails if history that it needs is gone.
+/// A fold that runs when it is awaited. It fails if history that it needs is gone. [`Fold`] has an example.
 #[must_use = "nothing is folded until this is awaited"]
 pub struct Folding<F> {
     tiers: Arc<Tiers>,

@@ -40,11 +40,6 @@ impl<D: Decider> Given<D> {
         Then { decision: self.0.decide(command), given: self }
     }
 
-    /// The state so far.
-    pub fn state(&self) -> &D {
-        &self.0
-    }
-
     fn and(mut self, events: impl IntoIterator<Item = D::Event>) -> Self {
         events.into_iter().for_each(|event| self.0.apply(&event));
         self

@@ -5,19 +5,32 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 
 use super::{Folded, Projection};
 use crate::error::Result;
 use crate::event::Event;
 use crate::id::{At, EntryId, EventId, Window};
+use crate::items::Items;
 use crate::log::{Events, Query};
 use crate::reconcile::Tiers;
 
 /// A table's contents. The same events give the same rows, in any order and however often, so a
 /// group's handler can fill one too.
+///
+/// ```
+/// use futures::TryStreamExt;
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let prices = echomq::Bus::ephemeral().await?.stream("shop", "prices")?;
+/// prices.append_all([[("sku", "A-1"), ("cents", "250")], [("sku", "A-1"), ("cents", "300")]]).await?;
+///
+/// let (mut rows, mut events) = (echomq::Rows::new("sku"), prices.read(..).reverse());
+/// while let Some(event) = events.try_next().await? {
+///     rows.apply(&event);
+/// }
+/// assert_eq!(rows.get("A-1").unwrap().text("cents"), Some("300"));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rows {
     by: String,
@@ -80,6 +93,17 @@ impl Rows {
 }
 
 /// A table that is read when it is awaited, or kept current by [`follow`](Self::follow).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> echomq::Result<()> {
+/// # let prices = echomq::Bus::ephemeral().await?.stream("shop", "prices")?;
+/// let first = prices.append([("sku", "A-1"), ("cents", "250")]).await?;
+/// prices.append([("sku", "A-1"), ("cents", "300")]).await?;
+///
+/// let then = prices.table("sku").as_of(first).await?.state;
+/// assert_eq!(then.get("A-1").unwrap().text("cents"), Some("250"));
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing is read until this is awaited"]
 pub struct TableBuilder {
     tiers: Arc<Tiers>,
@@ -203,7 +227,7 @@ impl Table {
 
     /// A key's row now, then after each change; `None` is no row. A slow watcher gets the latest,
     /// not every one between. It waits out a lost connection, and ends with an error that lasts.
-    pub fn watch(&self, key: impl AsRef<[u8]>) -> BoxStream<'static, Result<Option<Event>>> {
+    pub fn watch(&self, key: impl AsRef<[u8]>) -> Items<Option<Event>> {
         let start = (self.0.clone(), key.as_ref().to_vec(), None);
         let rows = futures::stream::try_unfold(start, async |(mut table, key, seen)| {
             loop {
@@ -215,6 +239,6 @@ impl Table {
                 table.changed().await?;
             }
         });
-        rows.boxed()
+        Items::new(rows)
     }
 }

@@ -362,6 +362,9 @@ async fn waiting_for_a_frozen_replica_does_not_report_success_even_after_a_lost_
 async fn an_append_that_waited_for_fsync_survives_a_kill() {
     let plain = World::new().await;
     fails(plain.log().await.append(numbered(0)).wait_for(Durability::Fsync).await, ErrorKind::Invalid);
+    let both =
+        plain.log().await.append(numbered(0)).wait_for(Durability::Fsync).wait_for(Durability::Replicas(0));
+    fails(both.await, ErrorKind::Invalid);
     assert_eq!(plain.len().await, 0);
 
     let world = World::on(Valkey::with(&["--appendonly", "yes"]).await).await;

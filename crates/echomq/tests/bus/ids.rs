@@ -113,8 +113,8 @@ async fn another_major_is_refused_on_connect_and_on_reconnect_until_a_cutover() 
     world.run("CLIENT KILL TYPE normal").await;
     fails(stream.top().await, ErrorKind::Incompatible);
 
-    let operator = world.builder().despite_fence().connect().await.unwrap();
-    assert_eq!(operator.connector().cut_over().await.unwrap().unwrap(), "echomq:2.4.0");
+    let operator = world.builder().ignore_fence().connect().await.unwrap();
+    assert_eq!(operator.connector().cutover().await.unwrap().unwrap(), "echomq:2.4.0");
     assert_eq!(numbers(stream.read(..)).await, [0]);
 }
 

@@ -81,7 +81,7 @@ async fn a_later_job_waits_for_its_time_and_a_paused_queue_gives_none() {
     let world = World::new().await;
     let (queue, seen, start) = (queue(&world).await, Seen::default(), Timestamp::now());
     world.run("HSET emq:{test}:meta paused 1").await;
-    queue.enqueue_all([NewJob::new("1").after(MS * 400), NewJob::new("0").at(start)]).await.unwrap();
+    queue.enqueue_all([NewJob::new("1").delay(MS * 400), NewJob::new("0").at(start)]).await.unwrap();
     let worker = queue.worker().drain().run(|job| {
         assert!(job_number(&job) == 0 || Timestamp::now() >= start + MS * 399);
         seen.note(job_number(&job), job.attempt());

@@ -26,11 +26,11 @@ async fn one_sweep_brings_fifty_thousand_entries_to_the_bound() {
         stream.sweep().await.unwrap();
         let live = world.len().await;
         assert!(
-            live == 100 || !policy.is_exact() && (100..200).contains(&live),
+            live == 100 || !policy.get_exact() && (100..200).contains(&live),
             "{live} live under {policy:?}"
         );
         let published: Option<String> = world.stock.run(&["GET", &format!("{KEY}:archived")]).await;
-        assert_eq!(published, (!policy.discards()).then(|| all[149_999].to_string()));
+        assert_eq!(published, (!policy.get_discard()).then(|| all[149_999].to_string()));
     }
 }
 
@@ -245,6 +245,12 @@ async fn the_doctor_finds_what_loses_data_and_copes_without_config() {
     world.xadd(KEY, &["MAXLEN", "50"], 0..100).await;
     stream.sweep().await.unwrap();
     assert_eq!(troubles(&bus).await, ["eviction", "persistence", "gaps", "groups", "headroom"]);
+
+    stream.remove_policy().await.unwrap();
+    assert_eq!(troubles(&bus).await, ["eviction", "persistence", "gaps", "sweeping"]);
+    let lossy = stream.group("slow", echomq::Start::Existing).concurrency(100).allow_gaps().drain();
+    lossy.run(|_| async {}).await.unwrap();
+    assert_eq!(troubles(&bus).await, ["eviction", "persistence", "gaps", "groups", "sweeping"]);
 
     let sound = World::on(Valkey::with(&["--appendonly", "yes"]).await).await;
     assert_eq!(troubles(&sound.bus().await).await, [""; 0]);

@@ -219,3 +219,44 @@ async fn sentinel_works_through_a_failover() {
     suite(Bus::builder().url(sentinel.url())).await;
     under_load(sentinel.url(), sentinel.fail_over()).await;
 }
+
+#[tokio::test]
+async fn a_primary_is_still_used_while_every_sentinel_is_silent_or_gone() {
+    let sentinel = Sentinel::start().await;
+    let bus = Bus::builder().url(sentinel.url()).timeout(MS * 1500).connect().await.unwrap();
+    for fault in [Valkey::pause, Valkey::kill] {
+        sentinel.watchers().iter().for_each(fault);
+        // Long enough for the sentinels to be asked again.
+        let until = std::time::Instant::now() + MS * 2500;
+        while std::time::Instant::now() < until {
+            log(&bus).append(numbered(0)).await.unwrap();
+            assert_eq!(bus.streams().await.unwrap().len(), 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_client_leaves_a_frozen_cluster_node_once_its_replica_has_taken_over() {
+    let cluster = Cluster::start().await;
+    let frozen = cluster.primary_of(KEY).await;
+    let seed = cluster
+        .primary_of(if cluster.primary_of("a").await.port() == frozen.port() { "b" } else { "a" })
+        .await;
+    let stream = open(Bus::builder().url(seed.url()).timeout(MS * 300)).await;
+    stream.append(numbered(0)).await.unwrap();
+    frozen.pause();
+    eventually("an append to land on the replica", async || stream.append(numbered(1)).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn several_hosts_that_are_no_cluster_are_refused() {
+    let (one, other) = (Valkey::start().await, Valkey::start().await);
+    let url = format!("{},127.0.0.1:{}", one.url(), other.port());
+    fails(Bus::builder().url(url).connect().await, ErrorKind::Invalid);
+}
+
+#[tokio::test]
+async fn an_ephemeral_server_stays_up_for_any_handle() {
+    let append = log(&Bus::ephemeral().await.unwrap()).append(numbered(0));
+    assert!(append.await.unwrap().branded().is_some());
+}

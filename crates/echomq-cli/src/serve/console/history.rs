@@ -1,6 +1,6 @@
 //! A stream's events: a page of them, their counts over time, a table made of them, and dead letters.
 //!
-//! Every answer is bounded in rows and in bytes, and says which gaps it passed.
+//! Every answer is bounded in rows and in bytes. Those that give events say which gaps they passed.
 
 use axum::Json;
 use axum::extract::State;
@@ -44,17 +44,13 @@ impl Page {
         if self.more {
             return None;
         }
-        self.bytes += size(event);
+        self.bytes += event.size();
         // Values go as text, since a browser would round a long number.
         let fields: Vec<_> = event.fields().map(|field| [text(field.name()), text(field.value())]).collect();
         let id = event.id();
         self.rows.push(json!({"id": id, "entry": id.entry(), "ms": id.entry().ms(), "fields": fields}));
         self.rows.last_mut()
     }
-}
-
-fn size(event: &Event) -> usize {
-    event.wire_fields().map(|(name, value)| name.len() + value.len()).sum()
 }
 
 fn point(text: &Option<String>) -> Result<Option<At>, Problem> {
@@ -151,7 +147,7 @@ pub async fn table(Named(stream): Named, Params(params): Params<TableParams>) ->
     // Newest first, each row is written once, so its size is counted once.
     let mut events = read(&stream, window, &params.key).reverse();
     while let Some(batch) = events.next_batch().await? {
-        bytes += batch.iter().filter(|event| rows.apply(event)).map(size).sum::<usize>();
+        bytes += batch.iter().filter(|event| rows.apply(event)).map(Event::size).sum::<usize>();
         if rows.len() > MAX_TABLE_KEYS || bytes > MAX_TABLE_BYTES {
             return Err(Problem::invalid(format_args!(
                 "the table by {:?} has over {MAX_TABLE_KEYS} keys or {} MiB; `emq table` has no such limit",

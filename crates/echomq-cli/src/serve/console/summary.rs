@@ -33,7 +33,7 @@ pub async fn stream(Named(stream): Named) -> Answer {
 
 /// One failing stream does not hide the rest.
 pub async fn overview(State(bus): State<Bus>) -> Answer {
-    let (names, queue_names) = (bus.streams().await?, bus.queues().await?);
+    let (names, queue_names) = (bus.live_streams().await?, bus.queues().await?);
     let unlisted = names.len().saturating_sub(MAX_LISTED) + queue_names.len().saturating_sub(MAX_LISTED);
     let streams = stream::iter(names).take(MAX_LISTED).map(|name| {
         let stream = bus.open(name);

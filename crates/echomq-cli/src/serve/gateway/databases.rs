@@ -14,7 +14,6 @@ const MOST_TRUSTED: usize = 4096;
 pub struct Databases {
     first: Bus,
     builder: BusBuilder,
-    url: String,
     /// Bounded by the server, which refuses to select a database that it does not have.
     others: Mutex<HashMap<u32, Bus>>,
     archived: Mutex<HashMap<(u32, StreamName), Instant>>,
@@ -27,11 +26,10 @@ pub struct Source {
 }
 
 impl Databases {
-    /// `builder` and `url` are what `first` was made from. A private server has no `url`.
-    pub fn new(first: Bus, builder: BusBuilder, url: Option<&str>) -> Self {
+    /// `builder` is what `first` was made from.
+    pub fn new(first: Bus, builder: BusBuilder) -> Self {
         let builder = first.archive_url().into_iter().fold(builder, BusBuilder::archive);
-        let url = url.map_or_else(|| first.connector().url(), |url| url.trim().to_owned());
-        Self { first, builder, url, others: Mutex::default(), archived: Mutex::default() }
+        Self { first, builder, others: Mutex::default(), archived: Mutex::default() }
     }
 
     pub(super) async fn socket(&self) -> Result<Box<dyn Socket>> {
@@ -71,17 +69,14 @@ impl Databases {
         if let Some(bus) = self.others.lock().await.get(&database) {
             return Ok(bus.clone());
         }
-        // The last `db` option wins. A password may hold a question mark too.
-        let has_options = self.url.rsplit('@').next().is_some_and(|rest| rest.contains('?'));
-        let url = format!("{}{}db={database}", self.url, if has_options { '&' } else { '?' });
-        let bus = self.builder.clone().url(url).connect().await?;
+        let bus = self.builder.clone().database(database).connect().await?;
         Ok(self.others.lock().await.entry(database).or_insert(bus).clone())
     }
 }
 
 /// History stays part of the log after its policy is removed.
 async fn is_archived(stream: &Stream) -> Result<bool> {
-    if stream.policy().await?.is_some_and(|policy| !policy.discards()) {
+    if stream.policy().await?.is_some_and(|policy| !policy.get_discard()) {
         return Ok(true);
     }
     match stream.segments().await {

@@ -18,7 +18,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::layout::{BRAND, FIXED, INDEX_KEY, column_name};
+use super::layout::{BRAND, DECODED, FIXED, INDEX_KEY, column_name};
 use super::{Block, Part};
 use crate::archive::{Filter, unseal};
 use crate::error::{Error, Result, error};
@@ -106,8 +106,7 @@ impl Footer {
     ) -> Result<Vec<Event>> {
         let block = &self.blocks[index];
         let fields = (FIXED.len()..).zip(self.field_columns()).filter(|(_, name)| wanted.needs_column(name));
-        // `_time` and `_id` are for SQL; both follow from the entry id.
-        let columns = [1, 2, 4, 5].into_iter().chain(fields.map(|(column, _)| column));
+        let columns = DECODED.into_iter().chain(fields.map(|(column, _)| column));
         let source = Excerpt { offset: block.part.offset, bytes };
         let mut batches = ParquetRecordBatchReaderBuilder::new_with_metadata(source, self.metadata.clone())
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns))
@@ -140,7 +139,7 @@ fn assemble(batch: &RecordBatch, wanted: &Wanted) -> Option<Result<Vec<Event>>> 
     let (shapes, extras) = (shapes.as_string_opt::<i32>()?, extras.as_string_opt::<i32>()?);
     let fields: Vec<&StringArray> =
         fields.iter().map(|column| column.as_string_opt()).collect::<Option<_>>()?;
-    let names = batch.schema_ref().fields().iter().skip(4).map(|field| field.name().as_bytes());
+    let names = batch.schema_ref().fields().iter().skip(DECODED.len()).map(|field| field.name().as_bytes());
     let places: HashMap<&[u8], usize> = names.zip(0..).collect();
 
     let id = |row: usize| EntryId::new(ms[row], seq[row]);

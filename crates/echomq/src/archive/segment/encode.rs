@@ -16,14 +16,13 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::layout::{BRAND, Columns, FIXED, INDEX_KEY, column_name};
+use super::layout::{BLOCK_ROWS, BRAND, Columns, FIXED, INDEX_KEY, column_name};
 use super::{Block, Part, Segment};
 use crate::archive::seal;
 use crate::error::{Error, Result, error};
 use crate::event::Event;
 use crate::id::{EntryId, EventId};
 
-const BLOCK_ROWS: usize = 8192;
 const BLOCK_BYTES: usize = 4 << 20;
 /// Arrow's strings have 32-bit offsets, and base 64 adds a third.
 const MAX_ENTRY: usize = 1 << 30;

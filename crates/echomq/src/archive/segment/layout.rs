@@ -10,6 +10,10 @@ use std::collections::{HashMap, HashSet};
 pub(super) const INDEX_KEY: &str = "echomq.index";
 /// The columns that come before the fields' own.
 pub(super) const FIXED: [&str; 6] = ["_time", "_ms", "_seq", "_id", "_shape", "_extra"];
+/// The places of those that events are made from. `_time` and `_id` are for SQL, and follow from the entry id.
+pub(super) const DECODED: [usize; 4] = [1, 2, 4, 5];
+/// The most rows in a row group.
+pub(in crate::archive) const BLOCK_ROWS: usize = 8192;
 pub(super) const BRAND: &str = "_id";
 const MAX_COLUMNS: usize = 256;
 const MAX_NAME: usize = 255;

@@ -9,11 +9,14 @@ mod layout;
 #[cfg(test)]
 mod tests;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(super) use decode::{Footer, Wanted};
 pub(crate) use encode::{Encoded, Encoder};
+pub(super) use layout::BLOCK_ROWS;
 
+use crate::error::{Result, error};
 use crate::id::{EntryId, EventId};
 
 /// A segment as its commit describes it.
@@ -45,6 +48,13 @@ impl Part {
 
     pub(super) fn end(self) -> u64 {
         self.offset.saturating_add(self.length)
+    }
+
+    /// This part, checked, out of bytes that start at `start` in the file.
+    pub(super) fn cut(self, bytes: &Bytes, start: u64) -> Result<Bytes> {
+        let found = bytes.get((self.offset - start) as usize..(self.end() - start) as usize);
+        let found = found.filter(|found| self.holds(found));
+        found.map(|found| bytes.slice_ref(found)).ok_or_else(|| error!(Corrupt, "a checksum does not match"))
     }
 
     pub(super) fn holds(self, bytes: &[u8]) -> bool {
