@@ -5,7 +5,7 @@
 
 use std::io::BufRead;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memchr3};
 
 use super::{MAX_RECORD, bad_input};
 use crate::failure::{Result, failure};
@@ -106,7 +106,7 @@ impl<R: BufRead> Rows<R> {
                 at = self.unquote(at + 1)?;
             }
             let rest = &self.line[at..];
-            let end = rest.iter().position(|&byte| byte == delimiter || byte == b'\n' || byte == b'\r');
+            let end = memchr3(delimiter, b'\n', b'\r', rest);
             let cell = &rest[..end.unwrap_or(rest.len())];
             if !quoted {
                 self.row.text.extend_from_slice(cell);

@@ -13,6 +13,15 @@ use serde_json::Value;
 
 use super::is_control;
 
+/// Puts a line for each event in place of what `out` holds.
+pub fn lines(out: &mut Vec<u8>, events: &[Event]) {
+    out.clear();
+    for event in events {
+        self::event(out, event, &[]);
+        out.push(b'\n');
+    }
+}
+
 pub fn event(out: &mut Vec<u8>, event: &Event, more: &[(&str, Value)]) {
     let id = event.id();
     out.extend_from_slice(b"{\"id\":\"");
@@ -42,7 +51,7 @@ pub fn event(out: &mut Vec<u8>, event: &Event, more: &[(&str, Value)]) {
 
 /// False if the names do not suit an object.
 fn as_object(out: &mut Vec<u8>, event: &Event) -> bool {
-    let (mut few, mut many) = ([&[][..]; 32], None);
+    let (mut few, mut many) = ([&[][..]; 16], None);
     out.push(b'{');
     for (place, field) in event.fields().enumerate() {
         let name = field.name();
@@ -77,6 +86,7 @@ fn as_pairs(out: &mut Vec<u8>, event: &Event) {
     out.push(b']');
 }
 
+#[inline]
 fn value(out: &mut Vec<u8>, field: Field<'_>) {
     match field.json() {
         Some(json) if is_wrapper(json) => raw(out, &format!("{{\"$json\":{json}}}")),
@@ -91,6 +101,7 @@ pub fn is_wrapper(json: &str) -> bool {
 }
 
 /// A string, or the wrapper for binary data.
+#[inline]
 pub fn bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     if !string(out, bytes) {
         out.extend_from_slice(text(bytes).as_bytes());
@@ -104,16 +115,32 @@ pub fn text(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Writes nothing, and returns false, unless the bytes are UTF-8.
+#[inline]
 fn string(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
-    // A fold has no early exit, so it compiles to vector instructions.
-    if bytes.iter().fold(true, |plain, &byte| plain & matches!(byte, b' ' | b'!' | b'#'..=b'[' | b']'..=b'~'))
-    {
-        out.push(b'"');
-        out.extend_from_slice(bytes);
-        out.push(b'"');
-        return true;
+    if !needs_no_escape(bytes) {
+        return str::from_utf8(bytes).map(|text| raw(out, &Value::from(text).to_string())).is_ok();
     }
-    str::from_utf8(bytes).map(|text| raw(out, &Value::from(text).to_string())).is_ok()
+    out.push(b'"');
+    out.extend_from_slice(bytes);
+    out.push(b'"');
+    true
+}
+
+/// Looks at eight bytes at a time, since this is much of the cost of printing.
+#[inline]
+fn needs_no_escape(bytes: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 255;
+    // Each term has the high bit of some byte set only if one of the eight is of its kind.
+    let is_plain = |word: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*word);
+        let has = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
+        let (control, past_tilde) = (word.wrapping_sub(ONES * 0x20), word | word.wrapping_add(ONES));
+        (control | past_tilde | has(b'"') | has(b'\\')) & (ONES * 0x80) == 0
+    };
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().all(is_plain) && is_plain(last),
+        None => bytes.iter().all(|&byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\')),
+    }
 }
 
 /// Valid JSON, with the control characters that JSON allows raw escaped too.
@@ -144,15 +171,42 @@ pub fn id(out: &mut Vec<u8>, id: EventId) {
 /// RFC 3339 with three decimals, so that times sort as text. Nothing for an id beyond the year 9999.
 pub fn time(out: &mut Vec<u8>, id: EventId) {
     let Some(at) = id.time().map(|instant| Offset::UTC.to_datetime(instant)) else { return };
+    let two = |part: i16| [b'0' + (part / 10) as u8, b'0' + (part % 10) as u8];
     let mut text = *b"0000-00-00T00:00:00.000Z";
-    let small = [(7, at.month()), (10, at.day()), (13, at.hour()), (16, at.minute()), (19, at.second())];
-    let parts = small.map(|(end, part)| (end, i16::from(part)));
-    for (mut end, mut part) in parts.into_iter().chain([(4, at.year()), (23, at.millisecond())]) {
-        while part > 0 {
-            end -= 1;
-            text[end] += (part % 10) as u8;
-            part /= 10;
+    let small = [(5, at.month()), (8, at.day()), (11, at.hour()), (14, at.minute()), (17, at.second())];
+    for (start, part) in small {
+        text[start..start + 2].copy_from_slice(&two(part.into()));
+    }
+    text[..4].copy_from_slice([two(at.year() / 100), two(at.year() % 100)].as_flattened());
+    text[20..23]
+        .copy_from_slice(&[two(at.millisecond() / 100), two(at.millisecond() % 100)].as_flattened()[1..]);
+    out.extend_from_slice(&text);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_byte_at_any_place_is_judged_as_it_is_alone() {
+        for (length, byte) in (1..20).flat_map(|length| (0..=255).map(move |byte| (length, byte))) {
+            let plain = (b' '..=b'~').contains(&byte) && !b"\"\\".contains(&byte);
+            for (place, filler) in (0..length).flat_map(|place| b" #]~".map(|filler| (place, filler))) {
+                let mut bytes = vec![filler; length];
+                bytes[place] = byte;
+                assert_eq!(needs_no_escape(&bytes), plain, "{bytes:?}");
+            }
         }
     }
-    out.extend_from_slice(&text);
+
+    #[test]
+    fn times_print_as_jiff_prints_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (id, mut text) =
+                (EventId::from(echomq::EntryId::new(random.u64(..250_000_000_000_000), 0)), Vec::new());
+            time(&mut text, id);
+            assert_eq!(text, format!("{:.3}", id.time().unwrap()).as_bytes());
+        }
+    }
 }

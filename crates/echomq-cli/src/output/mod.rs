@@ -80,20 +80,13 @@ impl Printer {
             return events.iter().try_for_each(|event| self.event(event));
         }
         let (first, second) = events.split_at(events.len() / 2);
-        let mut lines = std::mem::take(&mut self.later_lines);
-        lines.clear();
+        let Self { out, line, later_lines, .. } = self;
         std::thread::scope(|scope| {
-            scope.spawn(|| {
-                for event in second {
-                    json::event(&mut lines, event, &[]);
-                    lines.push(b'\n');
-                }
-            });
-            first.iter().try_for_each(|event| self.event(event))
+            scope.spawn(|| json::lines(later_lines, second));
+            json::lines(line, first);
+            out.write_all(line)
         })?;
-        self.out.write_all(&lines)?;
-        self.later_lines = lines;
-        Ok(())
+        Ok(out.write_all(later_lines)?)
     }
 
     /// An event, and more members beside its own.

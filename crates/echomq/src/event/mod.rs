@@ -116,15 +116,16 @@ impl Event {
 
     #[inline]
     fn marked<'a>(&'a self, marker: Option<&'a [u8]>) -> impl Iterator<Item = Field<'a>> {
-        let mut places = marker
-            .into_iter()
-            .flat_map(|marker| marker.split(|&byte| byte == b','))
-            .filter_map(
-                |place| if place == WHOLE_VALUE { Some(0) } else { str::from_utf8(place).ok()?.parse().ok() },
-            )
-            .peekable();
+        let mut places =
+            marker.into_iter().flat_map(|marker| marker.split(|&byte| byte == b',')).filter_map(|place| {
+                if place == WHOLE_VALUE { Some(0) } else { str::from_utf8(place).ok()?.parse().ok() }
+            });
+        let mut next = places.next();
         self.named().enumerate().filter_map(move |(place, (name, value))| {
-            let json = places.next_if_eq(&place).is_some();
+            let json = next == Some(place);
+            if json {
+                next = places.next();
+            }
             Some(Field { name, value: value?, json })
         })
     }

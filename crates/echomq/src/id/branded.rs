@@ -52,10 +52,15 @@ impl BrandedId {
     pub fn to_bytes(self) -> [u8; 14] {
         let mut text = [0; 14];
         text[..3].copy_from_slice(&self.brand);
-        let mut rest = self.snowflake.get();
-        for digit in text[3..].iter_mut().rev() {
-            *digit = DIGITS[(rest % 62) as usize];
-            rest /= 62;
+        // In short runs, whose divisions do not wait for each other.
+        const RUN: u64 = 62u64.pow(4);
+        let bits = self.snowflake.get();
+        for (digits, run) in text[3..].rchunks_mut(4).zip([bits % RUN, bits / RUN % RUN, bits / RUN / RUN]) {
+            let mut rest = run as u32;
+            for digit in digits.iter_mut().rev() {
+                *digit = DIGITS[(rest % 62) as usize];
+                rest /= 62;
+            }
         }
         text
     }
