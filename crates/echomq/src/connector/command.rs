@@ -165,7 +165,38 @@ impl Default for Encoded {
     }
 }
 
+impl FromIterator<Command> for Encoded {
+    fn from_iter<I: IntoIterator<Item = Command>>(commands: I) -> Self {
+        let mut encoded = Self::default();
+        commands.into_iter().for_each(|command| encoded.push(&command));
+        encoded
+    }
+}
+
 impl Encoded {
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
+    /// Begins a command, which must be given exactly this many [words](Self::word).
+    #[inline]
+    pub(crate) fn begin(&mut self, words: usize) -> &mut Self {
+        put_header(&mut self.bytes, b'*', words);
+        self.count += 1;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn word(&mut self, word: impl Arg) -> &mut Self {
+        word.put(&mut self.bytes);
+        self
+    }
+
+    pub(crate) fn extend(&mut self, more: &Self) {
+        self.bytes.extend_from_slice(&more.bytes);
+        self.count += more.count;
+    }
+
     pub(crate) fn push(&mut self, command: &Command) {
         self.push_with(command, |_| false);
     }
@@ -189,6 +220,7 @@ pub(crate) trait Arg {
 macro_rules! arg {
     ($($type:ty),+ => |$this:ident| $parts:expr) => {$(
         impl Arg for $type {
+            #[inline]
             fn put(&self, out: &mut Vec<u8>) {
                 let $this = self;
                 put_bulk(out, $parts);
@@ -209,6 +241,7 @@ arg!(EntryId => |id| &[
 ]);
 
 impl<A: Arg + ?Sized> Arg for &A {
+    #[inline]
     fn put(&self, out: &mut Vec<u8>) {
         (**self).put(out);
     }

@@ -12,7 +12,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use super::command::Command;
-use super::link::Link;
+use super::line::Line;
+use super::resp::Value;
 use super::url::{Address, Login};
 use crate::error::{Result, error};
 
@@ -59,6 +60,20 @@ impl TlsFiles {
             None => config.with_no_client_auth(),
         };
         Ok(Arc::new(config).into())
+    }
+}
+
+/// What a server said of itself.
+pub(crate) struct Greeting {
+    pub(super) clustered: bool,
+    /// The process's own name for itself, if this user may ask.
+    run_id: Option<String>,
+}
+
+impl Greeting {
+    /// Without the right to ask, every new connection is taken to lead to another process.
+    pub(crate) fn is_same_process(&self, other: &Self) -> bool {
+        self.run_id.is_some() && self.run_id == other.run_id
     }
 }
 
@@ -109,42 +124,43 @@ impl Dialer {
         Ok(Box::new(tls.connect(name, socket).await?))
     }
 
-    /// A link that is logged in to `database` on a server of a version that we can use.
-    pub(super) async fn link(&self, address: &Address, login: &Login, database: u32) -> Result<Link> {
-        let link = Link::over(self.socket(address).await?, address.clone());
+    /// A line that is logged in to `database` on a server of a version that we can use.
+    pub(super) async fn line(
+        &self,
+        address: &Address,
+        login: &Login,
+        database: u32,
+    ) -> Result<(Line, Greeting)> {
+        let mut line = Line::over(self.socket(address).await?);
+        let greeting = self.greet(&mut line, login, database).await.map_err(|error| error.at(address))?;
+        Ok((line, greeting))
+    }
+
+    async fn greet(&self, line: &mut Line, login: &Login, database: u32) -> Result<Greeting> {
+        let too_old = || error!(Incompatible, "the server is too old: use Valkey 7.2 or Redis 7.0, or later");
         let mut hello = Command::read("HELLO").arg("2");
         if let Some(password) = &login.password {
             hello = hello.arg("AUTH").arg(login.user.as_deref().unwrap_or(b"default")).arg(password);
         }
-        let greeting = link.ask(hello, self.timeout).await?;
+        let hello = line.ask(hello, self.timeout).await?;
         // An old server's "unknown command" error would echo the password.
-        if greeting.refusal().is_some_and(|refusal| refusal.contains("unknown command")) {
-            return Err(error!(Incompatible, "{address} is too old: use Valkey 7.2 or Redis 7.0, or later"));
+        if hello.refusal().is_some_and(|refusal| refusal.contains("unknown command")) {
+            return Err(too_old());
         }
-        let mut server = greeting.value().map_err(|error| error.at(address))?.record()?;
-        let version = server.take("version").text()?;
-        if version
-            .split('.')
-            .next()
-            .and_then(|major| major.parse::<u32>().ok())
-            .is_some_and(|major| major < 7)
-        {
-            return Err(error!(
-                Incompatible,
-                "{address} is version {version}: use Valkey 7.2 or Redis 7.0, or later"
-            ));
+        let mut server = hello.value()?.record()?;
+        let major = server.take("version").text()?.split('.').next().map(str::parse::<u32>);
+        if matches!(major, Some(Ok(..7))) {
+            return Err(too_old());
         }
-        let mode = server.take("mode").maybe(super::Value::text)?;
-        link.clustered.get_or_init(|| mode.as_deref() == Some("cluster"));
+        let clustered = server.take("mode").maybe(Value::text)?.as_deref() == Some("cluster");
         if database != 0 {
-            link.ask(Command::read("SELECT").arg(database), self.timeout).await?.value()?;
+            line.ask(Command::read("SELECT").arg(database), self.timeout).await?.value()?;
         }
-        // Without the right to ask, every new link is taken to lead to another process.
-        if let Ok(info) = link.ask(Command::read("INFO").arg("server"), self.timeout).await?.value()
-            && let Some(run_id) = info.text()?.lines().find_map(|line| line.strip_prefix("run_id:"))
-        {
-            link.run_id.get_or_init(|| run_id.to_owned());
-        }
-        Ok(link)
+        let info = match line.ask(Command::read("INFO").arg("server"), self.timeout).await?.value() {
+            Err(error) if error.is_transient() => return Err(error),
+            info => info.and_then(Value::text).unwrap_or_default(),
+        };
+        let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:")).map(str::to_owned);
+        Ok(Greeting { clustered, run_id })
     }
 }

@@ -6,19 +6,21 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use super::command::{Command, Encoded};
-use super::resp::{Reply, Scanner, server_error};
+use super::dial::Greeting;
+use super::line::{Inbound, Line, silent, write};
+use super::resp::{Reply, server_error};
 use super::url::Address;
 use crate::error::{Error, Result, error};
 use crate::lock;
 
 const QUEUE: usize = 1024;
-const READ_SIZE: usize = 256 << 10;
+/// Requests that are waiting go out together, until they come to this many bytes.
+const WRITE_SIZE: usize = 256 << 10;
 
 /// Why a request has no usable answer.
 pub(crate) enum Failure {
@@ -52,9 +54,7 @@ pub(crate) struct Link {
     pub(crate) id: u64,
     pub(super) address: Address,
     pub(super) fence: AtomicU8,
-    pub(super) clustered: OnceLock<bool>,
-    /// The server process's own name for itself, if this user may ask.
-    pub(crate) run_id: OnceLock<String>,
+    pub(crate) server: Greeting,
     requests: mpsc::Sender<Request>,
     scripts: Mutex<HashSet<&'static str>>,
     ended: Arc<OnceLock<Error>>,
@@ -62,7 +62,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static, address: Address) -> Self {
+    pub(super) fn over(Line { socket, inbound }: Line, address: Address, server: Greeting) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (requests, inbox) = mpsc::channel(QUEUE);
         let ended = Arc::new(OnceLock::new());
@@ -74,7 +74,7 @@ impl Link {
             let ending = tokio::select! {
                 biased;
                 ending = write_requests(output, &mut inbox, sent) => ending,
-                ending = read_replies(input, &mut waiters) => ending,
+                ending = read_replies(input, inbound, &mut waiters) => ending,
             };
             if let Err(error) = ending {
                 cause.get_or_init(|| error);
@@ -84,8 +84,7 @@ impl Link {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             address,
             fence: AtomicU8::default(),
-            clustered: OnceLock::new(),
-            run_id: OnceLock::new(),
+            server,
             requests,
             scripts: Mutex::default(),
             ended,
@@ -108,22 +107,15 @@ impl Link {
         for command in commands {
             encoded.push_with(command, |digest| !lock(&self.scripts).insert(digest));
         }
-        self.send_encoded(encoded, timeout).await
-    }
 
-    pub(crate) async fn send_encoded(
-        &self,
-        commands: Encoded,
-        timeout: Duration,
-    ) -> Result<Vec<Reply>, Failure> {
-        let (Encoded { bytes, count, reply_limit }, (answer, answered)) = (commands, oneshot::channel());
+        let (Encoded { bytes, count, reply_limit }, (answer, answered)) = (encoded, oneshot::channel());
         let request = Request { bytes, waiter: Waiter { replies: count, limit: reply_limit, answer } };
         let exchange = async {
             self.requests.send(request).await.map_err(|_| Failure::Misrouted(self.ending()))?;
             answered.await.map_err(|_| Failure::Unanswered(self.ending()))
         };
         let Ok(replies) = tokio::time::timeout(timeout, exchange).await else {
-            self.close(error!(Unavailable, "no reply in {timeout:?}"));
+            self.close(silent(timeout));
             return Err(Failure::Unanswered(self.ending()));
         };
         let replies = replies?;
@@ -167,10 +159,6 @@ impl Drop for Link {
     }
 }
 
-fn broken(cause: std::io::Error) -> Error {
-    error!(Unavailable, "the connection broke: {cause}")
-}
-
 async fn write_requests(
     mut output: impl AsyncWrite + Unpin,
     inbox: &mut mpsc::Receiver<Request>,
@@ -180,45 +168,29 @@ async fn write_requests(
         let mut queued = sent.send(waiter).await.is_ok();
         // Never wait for room while holding unsent requests: their replies are what makes room.
         while queued
-            && bytes.len() < READ_SIZE
+            && bytes.len() < WRITE_SIZE
             && sent.capacity() > 0
             && let Ok(next) = inbox.try_recv()
         {
             bytes.extend_from_slice(&next.bytes);
             queued = sent.send(next.waiter).await.is_ok();
         }
-        output.write_all(&bytes).await.map_err(broken)?;
-        output.flush().await.map_err(broken)?;
+        write(&mut output, &bytes).await?;
     }
     Ok(())
 }
 
-async fn read_replies(mut input: impl AsyncRead + Unpin, waiters: &mut mpsc::Receiver<Waiter>) -> Result<()> {
-    let (mut buffer, mut scanner) = (BytesMut::new(), Scanner::default());
+async fn read_replies(
+    mut input: impl AsyncRead + Unpin,
+    mut inbound: Inbound,
+    waiters: &mut mpsc::Receiver<Waiter>,
+) -> Result<()> {
     loop {
         // Reading comes first, even with no request out, so that a closed connection is seen at once.
-        while buffer.is_empty() {
-            fill(&mut input, &mut buffer).await?;
-        }
+        inbound.wait(&mut input).await?;
         let Some(waiter) = waiters.recv().await else { return Ok(()) };
-        let mut replies = Vec::with_capacity(waiter.replies);
-        while replies.len() < waiter.replies {
-            match scanner.next(&mut buffer, waiter.limit)? {
-                Some(reply) => replies.push(reply),
-                None => fill(&mut input, &mut buffer).await?,
-            }
-        }
+        let replies = inbound.replies(&mut input, waiter.replies, waiter.limit).await?;
         // A caller that has stopped waiting needs no answer.
         drop(waiter.answer.send(replies));
-    }
-}
-
-async fn fill(input: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
-    if buffer.capacity() - buffer.len() < READ_SIZE / 16 {
-        buffer.reserve(READ_SIZE.max(buffer.len()));
-    }
-    match input.read_buf(buffer).await.map_err(broken)? {
-        0 => Err(error!(Unavailable, "the server closed the connection")),
-        _ => Ok(()),
     }
 }

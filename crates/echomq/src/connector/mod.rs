@@ -6,6 +6,7 @@ mod aside;
 mod command;
 mod dial;
 mod fence;
+mod line;
 mod link;
 mod resp;
 mod server;
@@ -22,6 +23,7 @@ pub(crate) use command::{Command, Encoded, Script};
 pub use dial::Socket;
 pub(crate) use dial::TlsFiles;
 pub use fence::WIRE_VERSION;
+pub(crate) use line::Line;
 pub(crate) use link::{Failure, Link};
 pub(crate) use resp::{Reply, Value};
 pub(crate) use url::Target;
@@ -95,7 +97,7 @@ impl Connector {
     /// primary, and is refused.
     pub async fn socket(&self) -> Result<Box<dyn Socket>> {
         let link = self.topology.link(0).await?;
-        if link.clustered.get() == Some(&true) {
+        if link.server.clustered {
             return Err(error!(
                 Incompatible,
                 "this works with a standalone or Sentinel-managed server, not a cluster"
@@ -122,7 +124,7 @@ impl Connector {
         link.ask(Command::read("EXISTS").arg(crate::keys::FENCE), self.timeout()).await.map(drop).or_else(
             |error| {
                 // In a cluster the key is likely to be elsewhere, and being told so is an answer too.
-                if link.clustered.get() == Some(&true) && link.is_open() { Ok(()) } else { Err(error) }
+                if link.server.clustered && link.is_open() { Ok(()) } else { Err(error) }
             },
         )
     }
@@ -147,6 +149,16 @@ impl Connector {
         self.topology.dial(&link.address).await
     }
 
+    /// Like [`dial_beside`](Self::dial_beside), for one user alone.
+    pub(crate) async fn line_beside(&self, link: &Link) -> Result<Line> {
+        Ok(self.topology.line(&link.address).await?.0)
+    }
+
+    /// Has the next call look up where its slot is.
+    pub(crate) fn doubt_routes(&self) {
+        self.topology.forget_routes();
+    }
+
     /// Notes what a failure says about the routes.
     pub(crate) fn learn(&self, link: &Link, failure: Failure) -> Error {
         match failure {
@@ -154,7 +166,7 @@ impl Connector {
             Failure::Misrouted(error) | Failure::Unanswered(error) => {
                 self.topology.forget_routes();
                 // Behind a name or a proxy, only a new connection can reach the new primary.
-                if link.clustered.get() != Some(&true) {
+                if !link.server.clustered {
                     link.close(error.clone());
                 }
                 error

@@ -1,6 +1,7 @@
 //! RESP2 replies. A reply is first only delimited; pages of entries are then indexed in place.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -14,6 +15,7 @@ const MAX_LINE: usize = 1 << 20;
 /// Smaller replies are copied out, so that they do not keep the read buffer from being reused.
 const SHARE_FROM: usize = 16 << 10;
 
+#[cold]
 fn malformed() -> Error {
     error!(Incompatible, "the server's reply is not what Valkey or Redis would send")
 }
@@ -23,6 +25,19 @@ fn line(buffer: &[u8], at: usize) -> Option<(u8, &[u8], usize)> {
     let (&kind, rest) = buffer.get(at..)?.split_first()?;
     let end = rest.iter().position(|&byte| byte == b'\n')?;
     Some((kind, &rest[..end.saturating_sub(1)], at + end + 2))
+}
+
+/// Like [`line`], for one with a length below 100. Nearly all of a page's are, so this is most of its cost.
+#[inline(always)]
+fn short_header(buffer: &[u8], at: usize) -> Option<(u8, usize, usize)> {
+    let value = |digit: u8| usize::from(digit - b'0');
+    match *buffer.get(at..)?.first_chunk()? {
+        [kind, ones @ b'0'..=b'9', b'\r', b'\n', _] => Some((kind, value(ones), at + 4)),
+        [kind, tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n'] => {
+            Some((kind, 10 * value(tens) + value(ones), at + 5))
+        }
+        _ => None,
+    }
 }
 
 /// A length, or `None` for the negative one that means nil.
@@ -48,22 +63,19 @@ impl Scanner {
     /// Takes the next reply off `buffer` once it is whole. One past `limit` is dropped as it comes.
     pub(super) fn next(&mut self, buffer: &mut BytesMut, limit: usize) -> Result<Option<Reply>> {
         if self.at == 0 && self.open == 0 {
+            // A transaction has one of these for each command.
+            if buffer.starts_with(QUEUED) {
+                buffer.advance(QUEUED.len());
+                return Ok(Some(Reply(Bytes::from_static(QUEUED))));
+            }
             self.open = 1;
         }
         while self.open > 0 {
-            let Some((kind, text, next)) = line(buffer, self.at) else {
-                if buffer.len() > self.at + MAX_LINE {
-                    return Err(malformed());
-                }
-                break;
-            };
-            self.at = next;
-            self.open -= 1;
-            match kind {
-                b'$' => self.at += length(text)?.map_or(0, |size| size + 2),
-                b'*' => self.open += length(text)?.unwrap_or(0),
-                b'+' | b'-' | b':' => {}
-                _ => return Err(malformed()),
+            match short_header(buffer, self.at) {
+                Some((b'$', size, next)) => (self.at, self.open) = (next + size + 2, self.open - 1),
+                Some((b'*', items, next)) => (self.at, self.open) = (next, self.open - 1 + items),
+                _ if self.pass_line(buffer)? => {}
+                _ => break,
             }
         }
         self.oversized |= self.at > limit;
@@ -79,11 +91,24 @@ impl Scanner {
         let whole = buffer.split_to(at);
         Ok(Some(Reply(match at {
             _ if oversized => Bytes::new(),
-            // A transaction has one of these for each command.
-            _ if whole == QUEUED => Bytes::from_static(QUEUED),
             ..SHARE_FROM => Bytes::copy_from_slice(&whole),
             _ => whole.freeze(),
         })))
+    }
+
+    /// False if the line has not all arrived.
+    fn pass_line(&mut self, buffer: &[u8]) -> Result<bool> {
+        let Some((kind, text, next)) = line(buffer, self.at) else {
+            return if buffer.len() > self.at + MAX_LINE { Err(malformed()) } else { Ok(false) };
+        };
+        (self.at, self.open) = (next, self.open - 1);
+        match kind {
+            b'$' => self.at += length(text)?.map_or(0, |size| size + 2),
+            b'*' => self.open += length(text)?.unwrap_or(0),
+            b'+' | b'-' | b':' => {}
+            _ => return Err(malformed()),
+        }
+        Ok(true)
     }
 }
 
@@ -139,15 +164,22 @@ impl Reply {
     }
 }
 
+#[inline(always)]
 pub(super) fn put_header(out: &mut Vec<u8>, kind: u8, count: usize) {
-    out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
-    out.extend_from_slice(b"\r\n");
+    let digit = |value: usize| b'0' + value as u8;
+    match count {
+        0..10 => out.extend_from_slice(&[kind, digit(count), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[kind, digit(count / 10), digit(count % 10), b'\r', b'\n']),
+        _ => [&[kind], itoa::Buffer::new().format(count).as_bytes(), b"\r\n"]
+            .iter()
+            .for_each(|part| out.extend_from_slice(part)),
+    }
 }
 
+#[inline(always)]
 pub(super) fn put_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
     put_header(out, b'$', parts.iter().map(|part| part.len()).sum());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+    parts.iter().filter(|part| !part.is_empty()).for_each(|part| out.extend_from_slice(part));
     out.extend_from_slice(b"\r\n");
 }
 
@@ -167,26 +199,56 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn take(&mut self, size: usize) -> Result<std::ops::Range<usize>> {
+    #[inline(always)]
+    fn take(&mut self, size: usize) -> Result<Range<usize>> {
         let range = self.at..self.at + size;
         self.at = range.end + 2;
         if self.at > self.buffer.len() { Err(malformed()) } else { Ok(range) }
     }
 
-    /// Steps into an array and returns its length; nil counts as empty.
-    pub(crate) fn array(&mut self) -> Result<usize> {
-        match self.line()? {
-            (b'*', text) => Ok(length(text)?.unwrap_or(0)),
-            (b'$', b"-1") => Ok(0),
-            _ => Err(malformed()),
+    /// The length of the array or string that starts here; `None` is nil.
+    #[inline(always)]
+    fn header(&mut self, expected: u8) -> Result<Option<usize>> {
+        match short_header(self.buffer, self.at) {
+            Some((kind, length, next)) if kind == expected => {
+                self.at = next;
+                Ok(Some(length))
+            }
+            _ => match self.line()? {
+                (b'$', b"-1") => Ok(None),
+                (kind, text) if kind == expected => length(text),
+                _ => Err(malformed()),
+            },
         }
     }
 
-    fn bulk(&mut self) -> Result<std::ops::Range<usize>> {
-        match self.line()? {
-            (b'$', text) => self.take(length(text)?.ok_or_else(malformed)?),
-            _ => Err(malformed()),
+    /// Steps into an array and returns its length; nil counts as empty.
+    #[inline(always)]
+    pub(crate) fn array(&mut self) -> Result<usize> {
+        Ok(self.header(b'*')?.unwrap_or(0))
+    }
+
+    #[inline(always)]
+    fn bulk(&mut self) -> Result<Range<usize>> {
+        let size = self.header(b'$')?.ok_or_else(malformed)?;
+        self.take(size)
+    }
+
+    pub(crate) fn bytes(&mut self) -> Result<&'a [u8]> {
+        Ok(&self.buffer[self.bulk()?])
+    }
+
+    /// Passes over this many values, and fails as parsing them would if one holds an error.
+    pub(crate) fn skip(&mut self, mut values: usize) -> Result<()> {
+        while values > 0 {
+            values -= 1;
+            match self.line()? {
+                (b'$', text) => self.at += length(text)?.map_or(0, |size| size + 2),
+                (b'*', text) => values += length(text)?.unwrap_or(0),
+                _ => {}
+            }
         }
+        Ok(())
     }
 
     pub(crate) fn value(&mut self) -> Result<Value> {
@@ -213,7 +275,7 @@ impl<'a> Reader<'a> {
         let mut page = PageBuilder::with_capacity(rows, rows * 5);
         for _ in 0..count {
             self.array()?;
-            let id = EntryId::from_bytes(&self.buffer[self.bulk()?]).ok_or_else(malformed)?;
+            let id = EntryId::from_bytes(self.bytes()?).ok_or_else(malformed)?;
             let pairs = self.array()? / 2;
             for _ in 0..pairs {
                 page.pair(Span::new(self.bulk()?), Span::new(self.bulk()?));

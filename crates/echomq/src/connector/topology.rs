@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::command::Command;
-use super::dial::Dialer;
+use super::dial::{Dialer, Greeting};
+use super::line::Line;
 use super::link::Link;
 use super::resp::Value;
 use super::url::{Address, Target};
@@ -79,13 +80,18 @@ impl Topology {
     }
 
     pub(super) async fn dial(&self, address: &Address) -> Result<Link> {
+        let (line, greeting) = self.line(address).await?;
+        Ok(Link::over(line, address.clone(), greeting))
+    }
+
+    pub(super) async fn line(&self, address: &Address) -> Result<(Line, Greeting)> {
         let sentinel = self.target.service.is_some() && self.target.seeds.contains(address);
         let (login, database) = if sentinel {
             (&self.target.sentinel_login, 0)
         } else {
             (&self.target.login, self.target.database)
         };
-        self.dialer.link(address, login, database).await
+        self.dialer.line(address, login, database).await
     }
 
     async fn link_to(&self, address: &Address) -> Result<Arc<Link>> {
@@ -172,7 +178,7 @@ impl Topology {
                 primary.ok_or_else(|| error!(NotFound, "{informant} knows no service {service:?}"))?;
             return Ok((vec![(0..=u16::MAX, node_address(primary, informant)?)], Vec::new()));
         }
-        if link.clustered.get() != Some(&true) {
+        if !link.server.clustered {
             // Moving from one to another would look like a wipe, and strand what is unarchived.
             if self.target.seeds.len() > 1 {
                 return Err(error!(

@@ -75,7 +75,7 @@ impl Connector {
         if ids.is_empty() {
             return Ok(0);
         }
-        let ack = Command::write("XACK").arg(key.as_ref()).arg(group).args(ids);
+        let ack = Command::xack(key.as_ref(), group, ids);
         self.call(Route::to(key), ack).await?.count()
     }
 
@@ -100,6 +100,9 @@ impl Connector {
 }
 
 impl Command {
+    pub(crate) fn xack(key: &[u8], group: &str, ids: &[EntryId]) -> Self {
+        Self::write("XACK").arg(key).arg(group).args(ids)
+    }
     pub(crate) fn xreadgroup(key: &[u8], group: &str, consumer: &str, count: usize) -> Self {
         Self::write("XREADGROUP")
             .args(["GROUP", group, consumer, "COUNT"])

@@ -147,6 +147,10 @@ impl NewEvent {
         Ok(())
     }
 
+    pub(crate) fn field_count(&self) -> usize {
+        self.count
+    }
+
     /// Its pairs on the wire, less the branded id and the marker: each name has a prefix.
     pub(crate) fn wire_fields(&self, branded: bool) -> impl Iterator<Item = ([&[u8]; 2], &[u8])> {
         self.fields().map(move |field| {

@@ -6,19 +6,20 @@
 
 use super::append::{Batch, RECORD_LIFE, advance};
 use super::{Live, Part};
-use crate::connector::{Command, Encoded, Reply, Value};
+use crate::connector::{Command, Encoded, Reply};
 use crate::error::Result;
+use crate::event::NewEvent;
 use crate::id::{BrandedId, EntryId, EventId};
 
 /// Reading the top also brings the first and last entries, which is only worth it for small ones.
 const MAX_STATE: usize = 16 << 10;
 
 /// What was read under the watch.
-#[derive(PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Watched {
     pub(crate) top: EntryId,
-    /// A progress counter's name and value.
-    pub(crate) progress: Option<(String, u64)>,
+    /// The value of the progress counter, if one is watched.
+    progress: Option<u64>,
 }
 
 impl Part {
@@ -30,34 +31,26 @@ impl Part {
 impl Live {
     /// Watches all that a batch depends on, and reads it. The settings are watched because raising
     /// the top does not count as a change on every server.
-    pub(crate) fn watch(&self, record: &str, progress: Option<&str>) -> Vec<Command> {
-        let keys = [self.keys.of("meta"), self.keys.of("progress")];
-        let watch = Command::read("WATCH").arg(self.keys.stream()).arg(record).args(&keys);
-        let counter = progress.map(|name| Command::read("HGET").arg(&keys[1]).arg(name));
-        [watch, Command::read("XINFO").arg("STREAM").arg(self.keys.stream())]
-            .into_iter()
-            .chain(counter)
-            .collect()
+    pub(crate) fn watch(&self, record: &str, progress: Option<&str>) -> Encoded {
+        let (stream, counters) = (self.keys.stream(), self.keys.of("progress"));
+        let watch = Command::read("WATCH").arg(stream).arg(record).arg(self.keys.of("meta"));
+        let watch = watch.args(progress.map(|_| &counters));
+        let counter = progress.map(|name| Command::read("HGET").arg(&counters).arg(name));
+        [watch, Command::read("XINFO").arg("STREAM").arg(stream)].into_iter().chain(counter).collect()
     }
 }
 
 impl Watched {
     /// `None` if the replies to [`Live::watch`] show anything amiss; the script will then say what.
-    pub(crate) fn parse(replies: &[Reply], progress: Option<&str>) -> Option<Self> {
+    pub(crate) fn parse(replies: &[Reply]) -> Option<Self> {
         let [watch, info, counter @ ..] = replies else { return None };
-        let info = Some(info)
-            .filter(|info| watch.refusal().is_none() && info.size() < MAX_STATE)?
-            .value()
-            .ok()?
-            .items()
-            .ok()?;
-        let named = |item: &Value| matches!(item, Value::Bytes(name) if name == "last-generated-id");
-        let top = info.get(info.iter().position(named)? + 1)?.clone().entry_id().ok()?;
-        let progress = match progress {
-            Some(name) => Some((name.to_owned(), counter.first()?.value().ok()?.count().ok()?)),
-            None => None,
-        };
-        Some(Self { top, progress })
+        let mut info = (watch.refusal().is_none() && info.size() < MAX_STATE).then(|| info.reader())?;
+        info.array().ok()?;
+        while info.bytes().ok()? != b"last-generated-id" {
+            info.skip(1).ok()?;
+        }
+        let progress = counter.first().map(|counter| counter.value()?.count()).transpose().ok()?;
+        Some(Self { top: EntryId::from_bytes(info.bytes().ok()?)?, progress })
     }
 }
 
@@ -81,51 +74,53 @@ impl Batch<'_> {
     /// The transaction for a plain batch and its receipt, if nothing in it can fail given `watched`.
     pub(crate) fn transaction(
         &self,
-        watched: &Watched,
+        watched: Watched,
         record: &str,
         number: u64,
     ) -> Option<(Encoded, String)> {
         let (keys, minted, progress) = (&self.live.keys, self.firsts[0], self.parts[0].progress());
         let first = minted.or(self.parts[0].events[0].id().map(EventId::entry))?;
-        let expected = progress.map(|(name, from, _)| (name.clone(), *from));
-        if first <= watched.top || expected.is_some() && expected != watched.progress {
+        if first <= watched.top || progress.map(|(_, from, _)| *from) != watched.progress {
             return None;
         }
-        let (mut out, mut add, mut marker) = (Encoded::default(), Command::bare(), Vec::new());
-        out.push(&Command::write("MULTI"));
-        for (steps, event) in (0..).zip(self.parts.iter().flat_map(|part| &part.events)) {
+        let (events, mut out, mut marker) =
+            (self.parts.iter().flat_map(|part| &part.events), Encoded::default(), Vec::new());
+        let framing = |event: &NewEvent| keys.stream().len() + 96 + 16 * event.field_count();
+        out.reserve(events.clone().map(|event| event.size() + framing(event)).sum::<usize>() + 1024);
+        out.begin(1).word("MULTI");
+        for (steps, event) in (0..).zip(events) {
             let id = event.id().unwrap_or_else(|| EventId::new(advance(first, steps), keys.branded));
             let brand = id.branded().map(BrandedId::to_bytes);
-            add.clear();
-            add.push("XADD");
-            add.push(keys.stream());
-            add.push(id.entry());
-            brand.iter().flat_map(|brand| [&b"id"[..], brand]).for_each(|word| add.push(word));
+            let marked = event.wire_marker(brand.is_some(), &mut marker);
+            let pairs = usize::from(brand.is_some()) + event.field_count() + usize::from(marked.is_some());
+            out.begin(3 + 2 * pairs).word("XADD").word(keys.stream()).word(id.entry());
+            if let Some(brand) = brand {
+                out.word("id").word(&brand[..]);
+            }
             for (name, value) in event.wire_fields(brand.is_some()) {
-                add.push(name);
-                add.push(value);
+                out.word(name).word(value);
             }
-            if let Some(name) = event.wire_marker(brand.is_some(), &mut marker) {
-                add.push(name);
-                add.push(&marker);
+            if let Some(name) = marked {
+                out.word(name).word(&marker);
             }
-            out.push(&add);
         }
         if let Some((name, _, to)) = progress {
-            out.push(&Command::write("HSET").arg(keys.of("progress")).arg(name).arg(to));
+            out.begin(4).word("HSET").word(keys.of("progress")).word(name).word(to);
         }
         let receipt = format!("{number}\nok {}", minted.unwrap_or_default());
-        out.push(&Command::write("SET").args([record, &receipt, "PX"]).arg(RECORD_LIFE));
-        out.push(&Command::write("EXEC"));
+        out.begin(5).word("SET").word(record).word(&receipt).word("PX").word(RECORD_LIFE);
+        out.begin(1).word("EXEC");
         Some((out, receipt))
     }
 }
 
 /// Whether a transaction ran, from the replies to its `MULTI` and its `EXEC`. An error leaves it in doubt.
 pub(crate) fn has_run(multi: &Reply, exec: &Reply) -> Result<bool> {
-    multi.value()?;
+    multi.reader().skip(1)?;
     if exec.refusal().is_some_and(|refusal| refusal.starts_with("EXECABORT")) {
         return Ok(false);
     }
-    Ok(exec.value()?.optional().is_some())
+    let mut results = exec.reader();
+    let count = results.array()?;
+    results.skip(count).map(|()| count > 0)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::session::BatchId;
-use crate::connector::{Command, Link, Value};
+use crate::connector::{Command, Encoded, Line, Link, Value};
 use crate::error::Result;
 use crate::id::EntryId;
 use crate::live::{Batch, Live, Watched, has_run};
@@ -30,12 +30,19 @@ pub(super) struct Lane {
 }
 
 struct Open {
-    link: Link,
-    /// The shared link, on which the stream was reconciled, that this one stands beside.
+    line: Line,
+    /// The shared link, on which the stream was reconciled, that this stands beside.
     beside: u64,
-    /// What the link is watching, and after which batch.
-    watch: Option<(Watched, BatchId)>,
+    watch: Option<Watch>,
     _permit: SemaphorePermit<'static>,
+}
+
+/// What a line is watching, and what it saw there.
+struct Watch {
+    commands: Encoded,
+    counter: Option<String>,
+    after: BatchId,
+    seen: Watched,
 }
 
 impl Lane {
@@ -70,25 +77,14 @@ impl Lane {
             self.skip -= 1;
             return Ok(None);
         }
-        let watched = self.watch(live, shared, batch, last).await.filter(|watched| watched.top == top);
-        let transaction =
-            watched.and_then(|watched| batch.transaction(&watched, &last.record, last.number + 1));
         let mut receipt = None;
-        // Taken, so that a failure leaves no link in an unknown state.
-        if let Some((mut request, text)) = transaction
-            && let Some(mut open) = self.open.take()
+        // Taken, so that a failure leaves no line in an unknown state.
+        if let Some(mut open) = self.take_open(live, shared).await
+            && let Ok(watch) = open.watch(live, batch.progress_name(), last).await
         {
-            let exec = request.count() - 1;
-            live.watch(&last.record, batch.progress_name()).iter().for_each(|command| request.push(command));
-            let replies = open
-                .link
-                .send_encoded(request, live.connector.timeout())
-                .await
-                .map_err(|failure| live.connector.learn(&open.link, failure))?;
-            if has_run(&replies[0], &replies[exec])? {
-                let next = BatchId { number: last.number + 1, ..last.clone() };
-                open.watch = Watched::parse(&replies[exec + 1..], batch.progress_name()).zip(Some(next));
-                receipt = Some(Value::Bytes(text.into()));
+            if let Some(watch) = watch.filter(|watch| watch.seen.top == top) {
+                receipt =
+                    open.transact(live, batch, watch).await.inspect_err(|_| live.connector.doubt_routes())?;
             }
             self.open = Some(open);
         }
@@ -97,39 +93,56 @@ impl Lane {
         Ok(receipt)
     }
 
-    /// What the lane's link is watching, as of the batch `last`. It writes nothing, so a failure only
-    /// means that the script is used.
-    async fn watch(
-        &mut self,
-        live: &Live,
-        shared: &Link,
-        batch: &Batch<'_>,
-        last: &BatchId,
-    ) -> Option<Watched> {
-        self.open.take_if(|open| open.beside != shared.id || !open.link.is_open());
-        let open = match &mut self.open {
-            Some(open) => open,
-            none => {
-                let _permit = LANES.try_acquire().ok()?;
-                none.insert(Open {
-                    link: live.connector.dial_beside(shared).await.ok()?,
-                    beside: shared.id,
-                    watch: None,
-                    _permit,
-                })
-            }
-        };
-        if let Some((watched, _)) = open.watch.take().filter(|(_, after)| after == last) {
-            return Some(watched);
+    async fn take_open(&mut self, live: &Live, shared: &Link) -> Option<Open> {
+        if let Some(mut open) = self.open.take()
+            && open.beside == shared.id
+            && open.line.is_open()
+        {
+            return Some(open);
         }
+        let _permit = LANES.try_acquire().ok()?;
+        let line = Box::pin(live.connector.line_beside(shared)).await.ok()?;
+        Some(Open { line, beside: shared.id, watch: None, _permit })
+    }
+}
+
+impl Open {
+    /// A watch as of the batch `last`. This writes nothing, so a failure only means that the script is used.
+    async fn watch(&mut self, live: &Live, counter: Option<&str>, last: &BatchId) -> Result<Option<Watch>> {
+        if let Some(watch) =
+            self.watch.take().filter(|watch| watch.after == *last && watch.counter.as_deref() == counter)
+        {
+            return Ok(Some(watch));
+        }
+        let commands = live.watch(&last.record, counter);
         // An empty transaction drops the old watch, and shows that this user may run one at all.
-        let mut commands = vec![Command::read("MULTI"), Command::read("EXEC")];
-        commands.extend(live.watch(&last.record, batch.progress_name()));
-        commands.push(Command::read("GET").arg(&*last.record));
-        let replies = open.link.send(&commands, live.connector.timeout()).await.ok()?;
-        has_run(&replies[0], &replies[1]).ok().filter(|_| replies[1].refusal().is_none())?;
-        let receipt = replies.last()?.value().ok()?.text().ok()?;
+        let mut request = Encoded::from_iter([Command::read("MULTI"), Command::read("EXEC")]);
+        request.extend(&commands);
+        request.push(&Command::read("GET").arg(&*last.record));
+        let replies = self.line.send(&request, live.connector.timeout()).await?;
+        let [multi, exec, watched @ .., receipt] = &replies[..] else { return Ok(None) };
+        let receipt = receipt.value()?.maybe(Value::text)?.unwrap_or_default();
         let same_server = receipt.lines().next() == Some(&last.number.to_string());
-        Watched::parse(&replies[2..], batch.progress_name()).filter(|_| same_server)
+        let usable = same_server && multi.refusal().is_none() && exec.refusal().is_none();
+        let watch = |seen| Watch { commands, counter: counter.map(str::to_owned), after: last.clone(), seen };
+        Ok(Watched::parse(watched).filter(|_| usable).map(watch))
+    }
+
+    /// Sends the batch, and the watch for the next one behind it.
+    async fn transact(&mut self, live: &Live, batch: &Batch<'_>, mut watch: Watch) -> Result<Option<Value>> {
+        watch.after.number += 1;
+        let Some((mut request, receipt)) =
+            batch.transaction(watch.seen, &watch.after.record, watch.after.number)
+        else {
+            return Ok(None);
+        };
+        let exec = request.count() - 1;
+        request.extend(&watch.commands);
+        let replies = self.line.send(&request, live.connector.timeout()).await?;
+        if !has_run(&replies[0], &replies[exec])? {
+            return Ok(None);
+        }
+        self.watch = Watched::parse(&replies[exec + 1..]).map(|seen| Watch { seen, ..watch });
+        Ok(Some(Value::Bytes(receipt.into())))
     }
 }

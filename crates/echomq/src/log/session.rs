@@ -179,9 +179,8 @@ impl Session {
     /// Returns whether it got to the store. Appends that expect nothing do not stop for a store that is down.
     async fn reconcile(&mut self, link: &Link, delivery: &Delivery<'_>) -> Result<bool> {
         let tiers = Arc::clone(&self.tiers);
-        let other_server =
-            |tried: &Arc<Link>| tried.run_id.get().is_none() || tried.run_id.get() != link.run_id.get();
-        let doubtful = delivery.unanswered.as_ref().is_some_and(other_server);
+        let doubtful =
+            delivery.unanswered.as_ref().is_some_and(|tried| !tried.server.is_same_process(&link.server));
         let reconciled = if doubtful || delivery.has_expectations {
             tiers.reconcile().await
         } else {

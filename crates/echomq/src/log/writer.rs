@@ -1,10 +1,13 @@
 //! One task for each stream and process gathers whatever appends are waiting into one call, in the
 //! order that they came, and adds no wait of its own.
 
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::join;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::Log;
 use super::lane::Lane;
@@ -70,42 +73,78 @@ impl Log {
     }
 }
 
-async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
-    let (mut parts, mut callers) = (Vec::new(), Vec::new());
-    while let Some(first) = next_request(&mut session, &mut requests).await {
-        let (mut next, mut count, mut bytes) = (Some(first), 0, 0);
+/// Appends that travel in one call.
+#[derive(Default)]
+struct Call {
+    parts: Vec<Part>,
+    callers: Vec<(oneshot::Sender<Result<Sent>>, OwnedSemaphorePermit)>,
+}
+
+impl Call {
+    /// Takes `next` and what is waiting behind it, less those whose callers have gone.
+    fn fill(&mut self, mut next: Option<Request>, requests: &mut mpsc::Receiver<Request>) {
+        let (mut count, mut bytes) = (0, 0);
         while let Some(Request { part, room, answer }) = next {
             if !answer.is_closed() {
                 count += (part.events.len() + part.jobs().len()).max(1);
                 bytes += room.num_permits();
-                parts.push(part);
-                callers.push((answer, room));
+                self.parts.push(part);
+                self.callers.push((answer, room));
             }
-            next = (count < NewEvent::MAX_BATCH_LEN && bytes < CALL_BYTES)
-                .then(|| requests.try_recv().ok())
-                .flatten();
+            let has_room = count < NewEvent::MAX_BATCH_LEN && bytes < CALL_BYTES;
+            next = has_room.then(|| requests.try_recv().ok()).flatten();
         }
-        if parts.is_empty() {
-            continue;
-        }
-        // A caller that has gone needs no answer.
-        match session.write(&parts).await {
+    }
+
+    /// A caller that has gone needs no answer.
+    fn answer(&mut self, written: Result<(Vec<Outcome>, BatchId)>) {
+        let waiting = self.callers.drain(..).map(|(answer, _)| answer).zip(self.parts.drain(..));
+        match written {
             Ok((outcomes, batch)) => {
-                for (((answer, _), part), outcome) in callers.drain(..).zip(parts.drain(..)).zip(outcomes) {
+                for ((answer, part), outcome) in waiting.zip(outcomes) {
                     drop(answer.send(Ok(Sent { part, outcome, batch: batch.clone() })));
                 }
             }
-            Err(error) => callers.drain(..).for_each(|(answer, _)| drop(answer.send(Err(error.clone())))),
+            Err(error) => waiting.for_each(|(answer, _)| drop(answer.send(Err(error.clone())))),
         }
-        parts.clear();
     }
 }
 
-async fn next_request(session: &mut Session, requests: &mut mpsc::Receiver<Request>) -> Option<Request> {
-    if session.lane.is_warm() {
-        match tokio::time::timeout(LANE_IDLE, requests.recv()).await {
-            Ok(request) => return request,
-            Err(_) => session.lane = Lane::default(),
+async fn gather(mut session: Session, mut requests: mpsc::Receiver<Request>) {
+    let (mut call, mut next, mut idle) = (Call::default(), Call::default(), pin!(sleep(LANE_IDLE)));
+    while let Some(first) = next_request(&mut session, &mut requests, idle.as_mut()).await {
+        call.fill(Some(first), &mut requests);
+        if call.parts.is_empty() {
+            continue;
+        }
+        let mut written = session.write(&call.parts).await;
+        loop {
+            next.fill(requests.try_recv().ok(), &mut requests);
+            if next.parts.is_empty() {
+                break call.answer(written);
+            }
+            // The next call leaves first, so that the server works while these callers wake.
+            (written, ()) = join(session.write(&next.parts), async { call.answer(written) }).await;
+            std::mem::swap(&mut call, &mut next);
+        }
+    }
+}
+
+/// `idle` is set again only when it has run out, since setting a timer can wake another thread.
+async fn next_request(
+    session: &mut Session,
+    requests: &mut mpsc::Receiver<Request>,
+    mut idle: Pin<&mut Sleep>,
+) -> Option<Request> {
+    let paused = Instant::now();
+    while session.lane.is_warm() {
+        tokio::select! {
+            biased;
+            request = requests.recv() => return request,
+            () = &mut idle => match paused.elapsed() < LANE_IDLE {
+                true => idle.as_mut().reset(paused + LANE_IDLE),
+                false => session.lane = Lane::default(),
+            },
         }
     }
     requests.recv().await

@@ -1,0 +1,97 @@
+//! A connection with one user, who drives it with no task in between.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::command::{Command, Encoded};
+use super::dial::Socket;
+use super::resp::{Reply, Scanner};
+use crate::error::{Error, Result, error};
+
+const READ_SIZE: usize = 256 << 10;
+
+/// After a call that failed or was cancelled, it must be dropped: replies may still be on their way.
+pub(crate) struct Line {
+    pub(super) socket: Box<dyn Socket>,
+    pub(super) inbound: Inbound,
+}
+
+impl Line {
+    pub(super) fn over(socket: Box<dyn Socket>) -> Self {
+        Self { socket, inbound: Inbound::default() }
+    }
+
+    /// With no request out, anything to read means that the server has hung up.
+    pub(crate) fn is_open(&mut self) -> bool {
+        self.inbound.wait(&mut self.socket).now_or_never().is_none()
+    }
+
+    pub(crate) async fn send(&mut self, commands: &Encoded, timeout: Duration) -> Result<Vec<Reply>> {
+        let (mut input, mut output) = tokio::io::split(&mut self.socket);
+        // A proxy may take no more of a long request until its first replies have been read.
+        let replies = self.inbound.replies(&mut input, commands.count, commands.reply_limit);
+        let exchange = futures::future::try_join(write(&mut output, &commands.bytes), replies);
+        let ((), replies) = tokio::time::timeout(timeout, exchange).await.map_err(|_| silent(timeout))??;
+        Ok(replies)
+    }
+
+    pub(super) async fn ask(&mut self, command: Command, timeout: Duration) -> Result<Reply> {
+        Ok(self.send(&Encoded::from_iter([command]), timeout).await?.swap_remove(0))
+    }
+}
+
+/// What has been read from a connection, and is not yet a whole reply.
+#[derive(Default)]
+pub(super) struct Inbound {
+    buffer: BytesMut,
+    scanner: Scanner,
+}
+
+impl Inbound {
+    /// Waits until a reply has begun.
+    pub(super) async fn wait(&mut self, input: &mut (impl AsyncRead + Unpin)) -> Result<()> {
+        if self.buffer.is_empty() { self.fill(input).await } else { Ok(()) }
+    }
+
+    pub(super) async fn replies(
+        &mut self,
+        input: &mut (impl AsyncRead + Unpin),
+        count: usize,
+        limit: usize,
+    ) -> Result<Vec<Reply>> {
+        let mut replies = Vec::with_capacity(count);
+        while replies.len() < count {
+            match self.scanner.next(&mut self.buffer, limit)? {
+                Some(reply) => replies.push(reply),
+                None => self.fill(input).await?,
+            }
+        }
+        Ok(replies)
+    }
+
+    async fn fill(&mut self, input: &mut (impl AsyncRead + Unpin)) -> Result<()> {
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 16 {
+            self.buffer.reserve(READ_SIZE.max(self.buffer.len()));
+        }
+        match input.read_buf(&mut self.buffer).await.map_err(broken)? {
+            0 => Err(error!(Unavailable, "the server closed the connection")),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) async fn write(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<()> {
+    output.write_all(bytes).await.map_err(broken)?;
+    output.flush().await.map_err(broken)
+}
+
+pub(super) fn silent(timeout: Duration) -> Error {
+    error!(Unavailable, "no reply in {timeout:?}")
+}
+
+fn broken(cause: std::io::Error) -> Error {
+    error!(Unavailable, "the connection broke: {cause}")
+}
