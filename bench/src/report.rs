@@ -60,8 +60,10 @@ impl Report {
                     median(samples, |s| s.server_micros)
                 ),
             };
+            let (unit, scale) =
+                if *unit == "µs" && values[0] >= 2000.0 { ("ms", 1e3) } else { (*unit, 1.0) };
             let [low, middle, high] =
-                [0, values.len() / 2, values.len() - 1].map(|place| short(values[place]));
+                [0, values.len() / 2, values.len() - 1].map(|place| short(values[place] / scale));
             println!("| {case} | {middle} {unit} | {low} to {high} | {cost} |");
         }
     }

@@ -112,7 +112,7 @@ impl Run {
                 command
             })
             .await;
-            let (task, stock) = (self.task(&valkey, self.events / 2)?, valkey.client().await);
+            let (task, stock) = (self.task(&valkey, self.events)?, valkey.client().await);
             let (few, peer, gateway) = (
                 Task { events: self.events / 40, ..task.clone() },
                 nats.serving(&task),

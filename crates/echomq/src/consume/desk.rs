@@ -71,7 +71,7 @@ impl Desk {
 
     /// Returns whether there were any.
     pub(super) fn release_deferred(&mut self) -> bool {
-        let any = !self.deferred.is_empty();
+        let any = self.has_deferred();
         self.ready.extend(self.deferred.drain(..));
         any
     }
@@ -109,6 +109,10 @@ impl Desk {
     /// Whether more events would be of use, with `free` handlers idle.
     pub(super) fn is_hungry(&self, free: usize) -> bool {
         self.ready.len() < free && self.waiting.len() < MAX_WAITING && self.waiting_bytes < MAX_WAITING_BYTES
+    }
+
+    pub(super) fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
     }
 
     pub(super) fn has_news(&self) -> bool {

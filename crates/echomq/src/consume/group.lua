@@ -35,12 +35,19 @@ local function in_runs(ids, first, last, action)
   for at = first, last, 4000 do action(unpack(ids, at, math.min(at + 3999, last))) end
 end
 
-local function finish(ids, first, last)
-  in_runs(ids, first, last, function(...) redis.call('XACK', STREAM, GROUP, ...) end)
-  if first > last or redis.call('EXISTS', HELD, TRIES, COPIES) == 0 then return end
+local function has_records()
+  return redis.call('EXISTS', HELD, TRIES, COPIES) > 0
+end
+
+local function forget(ids, first, last)
   for _, key in ipairs({ HELD, TRIES, COPIES }) do
     in_runs(ids, first, last, function(...) redis.call('HDEL', key, ...) end)
   end
+end
+
+local function finish(ids, first, last)
+  in_runs(ids, first, last, function(...) redis.call('XACK', STREAM, GROUP, ...) end)
+  forget(ids, first, last)
 end
 
 -- Gives up to `limit` of our pending entries to `member`, and returns how many we had and those given.

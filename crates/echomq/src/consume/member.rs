@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::desk::{Desk, Item};
 use super::owed::{self, Feed};
-use super::server::{Owned, Range, Server};
+use super::server::{Fetched, Owned, Range, Server};
 use super::{Delivery, Group, Start};
 use crate::connector::Doorbell;
 use crate::error::{Error, ErrorKind, Result, error, task_failed};
@@ -24,6 +24,8 @@ use crate::retry::Retry;
 
 /// Prefetching aims at about this much work, so that slow handlers leave the rest to peers.
 const PREFETCH_TIME: Duration = Duration::from_millis(100);
+/// Handlers that get through this many events in that time have their next page read ahead.
+const READ_AHEAD_FROM: usize = 256;
 /// How often a draining member looks whether its peers have finished.
 const DRAIN_CHECK: Duration = Duration::from_millis(50);
 
@@ -45,6 +47,8 @@ pub(super) struct Member {
     loading: Option<Loading>,
     owed: Option<Range>,
     feed: Option<Feed>,
+    /// The next page, asked for while the last one is being handled.
+    ahead: Option<AbortOnDropHandle<Result<Fetched>>>,
     /// The position at which the stream had nothing more.
     dry_at: Option<EntryId>,
     size: PageSize,
@@ -85,6 +89,7 @@ impl Member {
             loading: None,
             owed: None,
             feed: None,
+            ahead: None,
             dry_at: None,
             size: PageSize::default(),
             prefetch: (1, Instant::now()),
@@ -124,6 +129,10 @@ impl Member {
                 () = &mut stop, if self.ending.is_none() => { self.ending = Some(Ok(())); Ok(()) }
                 Some(loaded) = async { Some((&mut self.loading.as_mut()?.0).await) }, if working => self.loaded(loaded.map_err(task_failed).flatten()).await,
                 Some(met) = async { Some(self.feed.as_mut().filter(|feed| feed.is_starved())?.fill().await) }, if working => self.fed(met).await,
+                Some(fetched) = async { Some(self.ahead.as_mut()?.await) } => {
+                    self.ahead = None;
+                    fetched.map_err(task_failed).flatten().map(|fetched| { self.fetched(fetched); })
+                }
                 () = doorbell.ring(|| self.server.live.wait_past(dry_at.unwrap_or_default())), if listening => { self.dry_at = None; Ok(()) }
                 () = tokio::task::yield_now(), if matches!(next, Next::Turn) => Ok(()),
                 () = tokio::time::sleep_until(deadline) => { self.dry_at = None; Ok(()) }
@@ -175,7 +184,7 @@ impl Member {
 
     /// Trouble with the server or the store is waited out. Anything else stops the member gracefully.
     fn recover(&mut self, error: Error, retry: &mut Retry) -> Result<Next> {
-        (self.feed, self.loading) = (None, None);
+        (self.feed, self.loading, self.ahead) = (None, None, None);
         if self.ending.is_some() && self.running.len() == 0 {
             return Err(self.ending.take().and_then(Result::err).unwrap_or(error));
         }
@@ -193,7 +202,11 @@ impl Member {
     }
 
     fn is_hungry(&self) -> bool {
-        self.desk.is_hungry(self.free()) && self.loading.is_none()
+        self.wants(self.free())
+    }
+
+    fn wants(&self, events: usize) -> bool {
+        self.desk.is_hungry(events) && self.loading.is_none() && self.ahead.is_none()
     }
 
     fn deadline(&self) -> Instant {
@@ -217,6 +230,10 @@ impl Member {
         }
         let refilled = self.is_hungry() && self.refill().await?;
 
+        // A step would wait behind the page that is on its way, so verdicts are gathered for it meanwhile.
+        if self.ahead.is_some() && self.running.len() > 0 {
+            return Ok(Next::Wait);
+        }
         let starting = self.desk.pick(self.free());
         if !starting.is_empty() || self.desk.has_news() {
             let allowed = self
@@ -233,6 +250,7 @@ impl Member {
                 self.next_sync = Instant::now();
                 return allowed.map(|_| Next::Turn);
             }
+            self.read_ahead().await;
             for mut item in starting {
                 self.desk.started(&mut item);
                 let delivery = Delivery { event: item.event.clone(), attempt: item.attempts };
@@ -240,6 +258,7 @@ impl Member {
             }
         }
         if self.ending.is_some() && self.running.len() == 0 {
+            self.catch_up().await?;
             return self.server.leave().await.map(|()| Next::Leave);
         }
         let more = refilled
@@ -250,6 +269,8 @@ impl Member {
     }
 
     async fn sync(&mut self) -> Result<()> {
+        // What is on its way is ours already, and would be taken for missing.
+        self.catch_up().await?;
         let wanted = if self.is_hungry() && self.backlog.is_empty() { self.appetite().get() } else { 0 };
         let synced = self
             .server
@@ -303,10 +324,36 @@ impl Member {
             return Ok(self.dry_at.is_none());
         }
         let fetched = self.server.fetch(size).await?;
+        Ok(self.fetched(fetched))
+    }
+
+    /// Keeps the server busy while the handlers are, if they are quick and the stream has more.
+    async fn read_ahead(&mut self) {
+        let older_work =
+            self.more_to_claim || !self.backlog.is_empty() || self.owed.is_some() || self.desk.has_deferred();
+        let worthwhile = self.dry_at.is_none() && self.prefetch.0 >= READ_AHEAD_FROM;
+        if worthwhile && !older_work && self.ending.is_none() && self.wants(self.group.pace.concurrency) {
+            let (server, size) = (self.server.clone(), self.appetite());
+            self.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { server.fetch(size).await })));
+            // Otherwise it would be sent only behind the handlers that are about to start.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Takes in the page that is being read ahead, if one is.
+    async fn catch_up(&mut self) -> Result<()> {
+        if let Some(fetch) = self.ahead.take() {
+            self.fetched(fetch.await.map_err(task_failed)??);
+        }
+        Ok(())
+    }
+
+    /// Returns whether there is now more to do before its events, if any, can start.
+    fn fetched(&mut self, fetched: Fetched) -> bool {
         let Some(events) = fetched.events else {
             self.size.learn(0, fetched.bytes);
             self.next_sync = Instant::now();
-            return Ok(true);
+            return true;
         };
         if self.group.pace.drain && events.is_empty() && fetched.owed.is_none() && fetched.outstanding == 0 {
             self.ending = Some(Ok(()));
@@ -314,13 +361,13 @@ impl Member {
         self.got(&events);
         self.owed = fetched.owed;
         self.dry_at =
-            (events.len() < size.get()).then(|| events.last().map_or(fetched.position, Event::entry));
+            (events.len() < fetched.asked).then(|| events.last().map_or(fetched.position, Event::entry));
         if self.owed.is_some() {
             self.desk.defer(events)
         } else {
             self.desk.add(events)
         }
-        Ok(self.owed.is_some())
+        self.owed.is_some()
     }
 
     /// Adapts to the size of events and to the pace of the handlers.

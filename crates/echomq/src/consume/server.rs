@@ -40,6 +40,7 @@ pub(super) fn range(value: Value) -> Result<Range> {
 pub(super) struct Fetched {
     /// `None` if the reply was too large to hold; its entries are pending all the same.
     pub(super) events: Option<Vec<Event>>,
+    pub(super) asked: usize,
     pub(super) bytes: usize,
     pub(super) owed: Option<Range>,
     pub(super) position: EntryId,
@@ -104,6 +105,7 @@ impl Server {
         if reply.is_oversized() {
             return Ok(Fetched {
                 events: None,
+                asked: size.get(),
                 bytes: 0,
                 owed: None,
                 position: EntryId::MIN,
@@ -116,6 +118,7 @@ impl Server {
         let (owed, position, outstanding) = (owed.maybe(range)?, position.entry_id()?, outstanding.count()?);
         Ok(Fetched {
             events: Some(reader.stream_events()?),
+            asked: size.get(),
             bytes: reply.size(),
             owed,
             position,
@@ -133,19 +136,19 @@ impl Server {
         notes: &[Note],
     ) -> Result<bool> {
         fn spaced(ids: impl Iterator<Item = EntryId>) -> Vec<u8> {
-            ids.fold(Vec::new(), |mut text, id| {
+            let room = 22 * ids.size_hint().1.unwrap_or(0);
+            ids.fold(Vec::with_capacity(room), |mut text, id| {
                 id.write_to(&mut text);
                 text.push(b' ');
                 text
             })
         }
         let first_attempts = starting.iter().filter(|item| item.attempts == 0).map(Item::id);
-        let mut step = self
-            .script(&STEP)
-            .arg(claims)
-            .args([spaced(running), spaced(first_attempts)])
-            .arg(acks.len())
-            .args(acks);
+        let mut step = self.script(&STEP).arg(claims).args([
+            spaced(running),
+            spaced(first_attempts),
+            spaced(acks.iter().copied()),
+        ]);
         for Note { id, attempts, error, dead } in notes {
             let kind = if dead.is_some() { "dead" } else { "failed" };
             step = step.arg(kind).arg(id).arg(attempts).arg(error).arg(dead.as_ref().map(Reply::pack));
@@ -153,7 +156,11 @@ impl Server {
         for item in starting.iter().filter(|item| item.attempts > 0) {
             step = step.arg("start").arg(item.id()).arg(item.attempts + 1).args(["", ""]);
         }
-        Ok(self.live.call(step).await?.count()? == 1)
+        // The acks stay out of Lua, which would copy each one twice.
+        let ack = (!acks.is_empty()).then(|| Command::xack(self.live.keys.stream(), &self.group, acks));
+        let commands = Vec::from_iter(ack.into_iter().chain([step]));
+        let replies = self.live.connector.pipeline(self.live.route, &commands).await?.replies;
+        replies.iter().try_fold(false, |_, reply| Ok(reply.value()?.count()? == 1))
     }
 
     pub(super) async fn sync(

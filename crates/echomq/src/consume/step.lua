@@ -1,10 +1,14 @@
--- Records what a member has finished, and counts the attempts that it is about to start.
--- ARGV: the claims count that it last saw; the first attempts that it is running, and those that it would
---   start, each as ids with spaces; the number of acks, and their ids; then for each note: "start",
---   "failed" or "dead", the id, the attempts made, the last error, and for "dead" the event.
+-- Goes behind a member's XACK. Records what else it has done, and counts the attempts that it is about to start.
+-- ARGV: the claims count that it last saw; the first attempts that it is running, those that it would start,
+--   and those that it has acked, each as ids with spaces; then for each note: "start", "failed" or "dead",
+--   the id, the attempts made, the last error, and for "dead" the event.
 -- Returns 0 if work has changed hands, in which case nothing may start.
-local notes = 7 + ARGV[6]
-finish(ARGV, 7, notes - 1)
+local notes = 7
+if ARGV[6] ~= '' and has_records() then
+  local acked = {}
+  for id in string.gmatch(ARGV[6], '%S+') do acked[#acked + 1] = id end
+  forget(acked, 1, #acked)
+end
 
 local may_start = (redis.call('HGET', STATE, 'claims') or '0') == ARGV[3]
 for i = notes, #ARGV, 5 do
