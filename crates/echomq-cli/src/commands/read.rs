@@ -120,9 +120,9 @@ impl Read {
             gaps_told = events.gaps().len();
             let Some(batch) = batch else { return Ok(()) };
             printer.events(&batch)?;
-            printer.flush()?;
             // The cursor moves only past what has left the process, and CSV leaves at the end.
             if self.cursor.is_some() && !self.is_csv() {
+                printer.flush()?;
                 match events.save_cursor().await {
                     Err(error) if self.follow && error.kind() == echomq::ErrorKind::Unavailable => {
                         notice(error)

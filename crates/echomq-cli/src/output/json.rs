@@ -13,15 +13,6 @@ use serde_json::Value;
 
 use super::is_control;
 
-/// Puts a line for each event in place of what `out` holds.
-pub fn lines(out: &mut Vec<u8>, events: &[Event]) {
-    out.clear();
-    for event in events {
-        self::event(out, event, &[]);
-        out.push(b'\n');
-    }
-}
-
 pub fn event(out: &mut Vec<u8>, event: &Event, more: &[(&str, Value)]) {
     let id = event.id();
     out.extend_from_slice(b"{\"id\":\"");

@@ -6,6 +6,7 @@ pub mod json;
 pub mod progress;
 pub mod report;
 mod sheet;
+mod spool;
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -15,8 +16,12 @@ use echomq::Event;
 
 use grid::Grid;
 use sheet::Sheet;
+use spool::Spool;
 
 use crate::failure::Result;
+
+/// A batch of this many events is worth a second thread.
+const SPOOL_FROM: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -43,7 +48,7 @@ pub type Cells<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 pub struct Printer {
     out: BufWriter<Stdout>,
     line: Vec<u8>,
-    later_lines: Vec<u8>,
+    spool: Option<Spool>,
     shape: Shape,
 }
 
@@ -62,31 +67,20 @@ impl Printer {
                 Format::Csv => Shape::Sheet(Box::new(Sheet::new(style.raw_cells, terminal))),
                 Format::Table => Shape::Grid(Grid::default()),
             };
-        Self {
-            out: BufWriter::with_capacity(1 << 16, io::stdout()),
-            line: Vec::new(),
-            later_lines: Vec::new(),
-            shape,
-        }
+        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), line: Vec::new(), spool: None, shape }
     }
 
     pub fn event(&mut self, event: &Event) -> Result {
         self.event_with(event, &[])
     }
 
-    /// Formatting costs more than reading, so half of a large batch is formatted on another thread.
+    /// Prints a batch. A large one may still be on its way out until the next [`flush`](Self::flush).
     pub fn events(&mut self, events: &[Event]) -> Result {
-        if !matches!(self.shape, Shape::Lines) || events.len() < 4096 {
-            return events.iter().try_for_each(|event| self.event(event));
+        if self.spool.is_none() && (!matches!(self.shape, Shape::Lines) || events.len() < SPOOL_FROM) {
+            events.iter().try_for_each(|event| self.event(event))?;
+            return self.flush();
         }
-        let (first, second) = events.split_at(events.len() / 2);
-        let Self { out, line, later_lines, .. } = self;
-        std::thread::scope(|scope| {
-            scope.spawn(|| json::lines(later_lines, second));
-            json::lines(line, first);
-            out.write_all(line)
-        })?;
-        Ok(out.write_all(later_lines)?)
+        if self.spool.get_or_insert_with(Spool::start).add(events) { Ok(()) } else { self.flush() }
     }
 
     /// An event, and more members beside its own.
@@ -128,6 +122,7 @@ impl Printer {
 
     /// Writes out all that can be written before the end.
     pub fn flush(&mut self) -> Result {
+        self.spool.take().map_or(Ok(()), Spool::finish)?;
         if let Shape::Grid(grid) = &mut self.shape {
             grid.flush(&mut self.out)?;
         }
