@@ -5,6 +5,7 @@
 mod cases;
 mod data;
 mod measure;
+mod placement;
 mod report;
 mod sections;
 
@@ -19,7 +20,10 @@ async fn main() -> Outcome {
         && flag == "--task"
     {
         // As a task, so that it runs on the runtime's own threads as a service's code would.
-        let task = serde_json::from_str(task)?;
+        let task: measure::Task = serde_json::from_str(task)?;
+        if let Some(core) = task.core {
+            placement::pin(std::process::id(), &[core])?;
+        }
         let sample = tokio::spawn(async move { cases::run(&task).await }).await??;
         println!("{}", serde_json::to_string(&sample)?);
         return Ok(());
@@ -62,7 +66,16 @@ fn print_targets(report: &Report) {
         ("batch append / JetStream", versus("batch append", "JetStream"), AtLeast(1.2)),
         ("batch append / bare pipeline", versus("batch append", "bare socket"), AtLeast(0.7)),
         ("single appends from 64 tasks / JetStream", versus("single appends", "JetStream"), AtLeast(1.2)),
-        ("append latency / plain XADD", versus("append latency", "redis crate"), AtMost(1.3)),
+        (
+            "append latency / plain XADD, two cores",
+            versus("append latency, two cores", "redis crate"),
+            AtMost(1.3),
+        ),
+        (
+            "append latency / plain XADD, one core",
+            versus("append latency, one core", "redis crate"),
+            AtMost(1.3),
+        ),
         ("8 processes / 1", value("echomq: 8 processes") / value("echomq: batch append"), AtLeast(0.7)),
         ("live replay / JetStream", value("echomq: live replay") / jetstream_replay, AtLeast(1.1)),
         ("live replay / bare socket", versus("live replay", "bare socket"), AtLeast(0.8)),

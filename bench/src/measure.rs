@@ -18,6 +18,8 @@ pub struct Task {
     pub port: u16,
     /// The server's process, whose CPU time is counted too.
     pub server: u32,
+    /// The one core that it is to run on.
+    pub core: Option<usize>,
     pub archive: String,
     pub folder: PathBuf,
     pub env: Vec<(String, String)>,

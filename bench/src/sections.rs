@@ -9,6 +9,7 @@ use tokio::process::Command;
 
 use crate::cases::KEY;
 use crate::measure::{Outcome, Sample, Task};
+use crate::placement::{cores, pin};
 use crate::report::Report;
 
 const RATE: &str = "events/s";
@@ -126,8 +127,6 @@ impl Run {
                 (&task, "echomq: 8 processes", RATE),
                 (&task, "echomq: single appends", RATE),
                 (&peer, "JetStream: single appends", RATE),
-                (&few, "echomq: append latency", MICROS),
-                (&few, "redis crate: append latency", MICROS),
                 (&Task { events: self.events / 10, ..task.clone() }, "echomq: jobs", "jobs/s"),
             ] {
                 self.measure(task, case, "", unit).await?;
@@ -139,6 +138,7 @@ impl Run {
                 stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
             }
             drop(gateway);
+            self.latency(&few, &valkey).await?;
             for (task, case) in [
                 (&task, "echomq: batch append"),
                 (&peer, "JetStream: batch append"),
@@ -148,17 +148,35 @@ impl Run {
                 (&peer, "JetStream: live replay, pulled"),
                 (&peer, "JetStream: live replay, pushed"),
                 (&task, "echomq: group consume"),
+                (&task, "bare socket: group consume"),
                 (&task, "redis crate: group consume"),
                 (&peer, "JetStream: group consume"),
             ] {
                 self.measure(task, case, "", RATE).await?;
             }
+            self.measure(&few, "echomq: group consume, one at a time", "", RATE).await?;
             let sample = self
                 .measure(&Task { events: self.events / 400, ..task }, "echomq: append to handler", "", MICROS)
                 .await?;
             self.note("echomq: append to handler, 99th percentile", MICROS, sample.tail);
         }
         Ok(())
+    }
+
+    /// Left to itself, the kernel keeps a client and a server on one core in some runs and on two in others,
+    /// which changes a round trip threefold. So each placement is measured.
+    async fn latency(&mut self, task: &Task, valkey: &Valkey) -> Outcome {
+        let (cores, stock) = (cores()?, valkey.client().await);
+        let (first, last) = (cores[0], cores[cores.len() - 1]);
+        pin(valkey.pid(), &[first])?;
+        for (suffix, core) in [(", one core", first), (", two cores", last)] {
+            for case in ["echomq: append latency", "redis crate: append latency"] {
+                self.measure(&Task { core: Some(core), ..task.clone() }, case, suffix, MICROS).await?;
+                assert_eq!(stock.run::<u64>(&["XLEN", KEY]).await, task.events);
+                stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
+            }
+        }
+        pin(valkey.pid(), &cores)
     }
 
     /// The paths into and out of an archive in a folder.

@@ -57,50 +57,90 @@ impl Socket {
     fn skip(&mut self, lines: usize) -> Outcome {
         (0..lines).try_for_each(|_| self.line().map(drop))
     }
+
+    fn send(&mut self, words: &[&str]) -> Outcome {
+        let mut out = Vec::new();
+        put(&mut out, words);
+        Ok(self.stream.write_all(&out)?)
+    }
+
+    /// Reads an array of entries, and returns how many it had.
+    fn page(&mut self, tally: &mut Tally, mut id: impl FnMut(&str)) -> Outcome<usize> {
+        let count = parse(&self.line()?[1..]) as usize;
+        for _ in 0..count {
+            self.skip(2)?;
+            id(str::from_utf8(self.line()?)?);
+            self.skip(16)?;
+            tally.add(self.line()?);
+            self.skip(4)?;
+        }
+        Ok(count)
+    }
 }
 
 pub fn run(task: &Task, path: &str) -> Outcome<Sample> {
-    let (mut socket, mut out) = (Socket::open(task)?, Vec::new());
-    if path == "batch append" {
-        let (rows, minter): (Vec<_>, _) = (rows(task.events).collect(), Minter::default());
-        let clock = task.start();
-        for batch in rows.chunks(BATCH) {
-            out.clear();
-            for [kind, key, amount, note] in batch {
-                let flake = minter.mint()?;
-                let (entry, brand) = (flake.entry().to_string(), BrandedId::new("EVT", flake)?.to_string());
-                put(
-                    &mut out,
-                    &[
-                        "XADD", KEY, &entry, "id", &brand, NAMES[0], kind, NAMES[1], key, NAMES[2], amount,
-                        NAMES[3], note,
-                    ],
-                );
-            }
-            socket.stream.write_all(&out)?;
-            socket.skip(2 * batch.len())?;
-        }
-        return Ok(clock.rate(task.events));
+    let socket = Socket::open(task)?;
+    match path {
+        "batch append" => append(task, socket),
+        "group consume" => consume(task, socket),
+        _ => replay(task, socket),
     }
+}
 
+fn append(task: &Task, mut socket: Socket) -> Outcome<Sample> {
+    let (rows, minter, mut out): (Vec<_>, _, _) =
+        (rows(task.events).collect(), Minter::default(), Vec::new());
+    let clock = task.start();
+    for batch in rows.chunks(BATCH) {
+        out.clear();
+        for [kind, key, amount, note] in batch {
+            let flake = minter.mint()?;
+            let (entry, brand) = (flake.entry().to_string(), BrandedId::new("EVT", flake)?.to_string());
+            let [a, b, c, d] = NAMES;
+            put(&mut out, &["XADD", KEY, &entry, "id", &brand, a, kind, b, key, c, amount, d, note]);
+        }
+        socket.stream.write_all(&out)?;
+        socket.skip(2 * batch.len())?;
+    }
+    Ok(clock.rate(task.events))
+}
+
+fn replay(task: &Task, mut socket: Socket) -> Outcome<Sample> {
     let (clock, mut tally, mut start) = (task.start(), Tally::default(), "-".to_owned());
     loop {
-        out.clear();
-        put(&mut out, &["XRANGE", KEY, &start, "+", "COUNT", &BATCH.to_string()]);
-        socket.stream.write_all(&out)?;
-        let count = parse(&socket.line()?[1..]);
-        for _ in 0..count {
-            socket.skip(2)?;
-            start.replace_range(.., "(");
-            start.push_str(str::from_utf8(socket.line()?)?);
-            socket.skip(16)?;
-            tally.add(socket.line()?);
-            socket.skip(4)?;
-        }
-        if count < BATCH as u64 {
+        socket.send(&["XRANGE", KEY, &start, "+", "COUNT", &BATCH.to_string()])?;
+        if socket.page(&mut tally, |id| start.replace_range(.., id))? < BATCH {
             let sample = clock.rate(task.events);
             tally.check(task.events);
             return Ok(sample);
         }
+        start.insert(0, '(');
     }
+}
+
+/// The next page is asked for before this one is read, so the server never waits.
+fn consume(task: &Task, mut socket: Socket) -> Outcome<Sample> {
+    socket.send(&["XGROUP", "CREATE", KEY, "bare", "0"])?;
+    socket.skip(1)?;
+    let (clock, mut tally, count) = (task.start(), Tally::default(), BATCH.to_string());
+    let read = ["XREADGROUP", "GROUP", "bare", "one", "COUNT", &count, "STREAMS", KEY, ">"];
+    let (pages, mut acked) = (task.events.div_ceil(BATCH as u64), 0);
+    socket.send(&read)?;
+    for page in 1..=pages {
+        if page < pages {
+            socket.send(&read)?;
+        }
+        let mut ids = String::new();
+        socket.skip(4)?;
+        socket.page(&mut tally, |id| ids.extend([id, " "]))?;
+        socket.send(&Vec::from_iter(["XACK", KEY, "bare"].into_iter().chain(ids.split_terminator(' '))))?;
+        if page > 1 {
+            acked += parse(&socket.line()?[1..]);
+        }
+    }
+    acked += parse(&socket.line()?[1..]);
+    let sample = clock.rate(acked);
+    assert_eq!(acked, task.events);
+    tally.check(task.events);
+    Ok(sample)
 }

@@ -56,6 +56,7 @@ pub async fn run(task: &Task, path: &str) -> Outcome<Sample> {
             Ok(clock.rate(count))
         }
         "group consume" => consume(task, &stream).await,
+        "group consume, one at a time" => consume_singly(task, &stream).await,
         "append to handler" => to_handler(task, &stream).await,
         "jobs" => jobs(task, &bus).await,
         "index keys" => {
@@ -160,6 +161,20 @@ async fn consume(task: &Task, stream: &Stream) -> Outcome<Sample> {
     let sample = clock.rate(task.events);
     Tally { count: count.into_inner(), sum: sum.into_inner() }.check(task.events);
     Ok(sample)
+}
+
+/// The default concurrency, on the log's last events.
+async fn consume_singly(task: &Task, stream: &Stream) -> Outcome<Sample> {
+    let last: Vec<_> = stream.read(..).reverse().limit(task.events).try_collect().await?;
+    let start = Start::At(last.last().ok_or("the stream is empty")?.id().into());
+    let (clock, count) = (task.start(), AtomicU64::new(0));
+    let handler = |_| {
+        count.fetch_add(1, Relaxed);
+        async {}
+    };
+    stream.group("singly", start).drain().run(handler).await?;
+    assert_eq!(count.into_inner(), task.events);
+    Ok(clock.rate(task.events))
 }
 
 async fn to_handler(task: &Task, stream: &Stream) -> Outcome<Sample> {
