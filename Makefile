@@ -21,6 +21,7 @@ lint:
 	@scripts/install.sh lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --package echomq --no-default-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
 	git ls-files -z '*.py' | xargs -0 ruff check --line-length 110
 	git ls-files -z '*.py' | xargs -0 ruff format --check --line-length 110

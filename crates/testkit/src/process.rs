@@ -31,6 +31,16 @@ impl Child {
         self.pid
     }
 
+    /// The most memory that it has had resident so far, in bytes. It needs Linux.
+    pub fn peak_memory(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.pid)).expect("a process's status");
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+        peak.expect("a running process") * 1024
+    }
+
     /// Sends a signal, unless the process has been waited for and its id may be another's.
     pub fn signal(&self, signal: Signal) {
         if let Some(pid) = self.inner.id() {

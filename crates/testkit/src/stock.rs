@@ -44,4 +44,14 @@ impl Stock {
     pub(crate) async fn value(&self, command: &[&str], name: &str) -> Option<String> {
         self.run::<HashMap<String, String>>(command).await.remove(name)
     }
+
+    /// How often the server has run a command, named in lower case.
+    pub async fn calls(&self, command: &str) -> u64 {
+        let (stats, prefix): (String, _) =
+            (self.run(&["INFO", "commandstats"]).await, format!("cmdstat_{command}:calls="));
+        stats
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix)?.split(',').next()?.parse().ok())
+            .unwrap_or(0)
+    }
 }

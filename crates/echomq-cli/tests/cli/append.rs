@@ -80,6 +80,27 @@ async fn a_killed_import_resumes_without_doubling_events() {
 }
 
 #[tokio::test]
+async fn a_file_larger_than_the_memory_used_is_sorted_by_time() {
+    const ROWS: u64 = 80_000;
+    let (emq, pad) = (Emq::start().await, "x".repeat(4000));
+    // 7,919 is prime, so this takes every second once.
+    let row = |n: u64| format!("{},{pad}\n", 1_735_689_600 + n * 7919 % ROWS);
+    emq.write("in.csv", String::from_iter(["at,pad\n".to_owned()].into_iter().chain((0..ROWS).map(row))));
+    let mut import = emq.spawn("append s --file in.csv --time-field at");
+    // The ids that are left are more than a pipe holds, so the import is still there to be measured.
+    for _ in 0..ROWS - 8000 {
+        import.line().await.unwrap();
+    }
+    let peak = import.child.peak_memory();
+    assert!(peak < ROWS * 4000 / 2, "{peak} bytes");
+    while import.line().await.is_some() {}
+    assert!(import.child.wait().await.success());
+    assert_eq!(emq.json("info s").await["total"], ROWS);
+    let middle = emq.fields("s --from 1735729600 --count 1").await;
+    assert_eq!(middle[0]["at"], "1735729600");
+}
+
+#[tokio::test]
 async fn an_import_goes_on_when_nobody_reads_its_ids() {
     let emq = Emq::start().await;
     emq.write("in.jsonl", numbered(25_000));

@@ -13,4 +13,5 @@ mod output;
 mod readme;
 mod serve;
 mod state;
+mod terminal;
 mod usage;

@@ -55,9 +55,28 @@ async fn restore_copies_ids_and_bytes_exactly() {
 async fn a_closed_pipe_is_not_an_error() {
     let emq = Emq::start().await;
     emq.fill("s", 10).await;
-    for line in ["read s", "read s --format csv", "info s", "completions bash"] {
+    emq.fill("bulk", 50_000).await;
+    emq.sweep_down_to("bulk", 0).await;
+    for line in ["read s", "read bulk", "read s --format csv", "info s", "completions bash"] {
         let mut command = emq.command(line);
         command.stdout(std::io::pipe().unwrap().1);
         assert!(testkit::Child::spawn(command).wait().await.success(), "{line}");
     }
+}
+
+#[tokio::test]
+async fn bulk_output_keeps_its_order_across_the_seam_and_reports_a_full_disk() {
+    let emq = Emq::start().await;
+    let mut ids = emq.fill("s", 20_000).await;
+    emq.sweep_down_to("s", 0).await;
+    ids.extend(emq.fill("s", 10).await);
+    for line in ["read s", "read s --cursor c"] {
+        assert!(emq.rows(line).await.iter().map(|event| &event["id"]).eq(&ids), "{line}");
+    }
+    for line in ["read s", "read s --cursor unsaved"] {
+        let mut command = emq.command(line);
+        command.stdout(std::fs::File::options().write(true).open("/dev/full").unwrap());
+        assert_eq!(testkit::Child::spawn(command).wait().await.code(), Some(1), "{line}");
+    }
+    assert_eq!(emq.rows("read s --cursor unsaved").await.len(), ids.len());
 }

@@ -399,9 +399,22 @@ async fn a_busy_writers_transactions_land_once_and_whole_through_lost_replies_an
             && stored.iter().all(|event| event.id().branded().is_some())
     );
     assert!(stored[0].fields().eq(stored[600].fields()), "the script and a transaction write the same entry");
-    let stats: String = world.stock.run(&["INFO", "commandstats"]).await;
-    let transactions = stats
-        .lines()
-        .find_map(|line| line.strip_prefix("cmdstat_exec:calls=")?.split(',').next()?.parse::<u32>().ok());
-    assert!(transactions > Some(20), "{transactions:?}");
+    let transactions = world.stock.calls("exec").await;
+    assert!(transactions > 20, "{transactions}");
+}
+
+#[tokio::test]
+async fn a_busy_writer_whose_idle_connection_was_cut_goes_on_without_doubt() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    let mut all = Vec::new();
+    for round in 0..6 {
+        for batch in 0..4 {
+            let first = (round * 4 + batch) * 300;
+            all.extend(fill(&stream, first..first + 300).await);
+        }
+        world.run("CLIENT KILL TYPE normal SKIPME yes").await;
+    }
+    assert!(ids(stream.read(..)).await == all);
+    assert!(world.stock.calls("exec").await > 12);
 }

@@ -378,3 +378,43 @@ async fn a_group_drains_a_full_server() {
         assert_eq!(stream.sweep().await.unwrap().trimmed, 2000);
     }
 }
+
+#[tokio::test]
+async fn a_quick_member_that_stops_hands_on_the_page_that_it_was_reading_ahead() {
+    let world = World::new().await;
+    let proxy = Proxy::to(world.server.port()).await;
+    let stream = world.log().await;
+    fill(&stream, 0..40_000).await;
+    proxy.set_delay(MS * 2);
+    let (distant, seen, mut left) = (open(world.builder().url(proxy.url())).await, Seen::default(), 0);
+    for last in [10_000, 20_000, 30_000] {
+        let (enough, note) = (Arc::new(tokio::sync::Notify::new()), seen.handler());
+        // Every page starts at once, so only one that was read ahead can be left.
+        let quick = group(&distant).concurrency(1024).until(Arc::clone(&enough).notified_owned());
+        let stopping = quick.run(|event| {
+            if number(&event) == last {
+                enough.notify_one();
+            }
+            note(event)
+        });
+        stopping.await.unwrap();
+        left += about(&stream).await.pending;
+    }
+    assert!(left > 0, "nothing was read ahead");
+    let rest = drain(group(&stream).concurrency(1024)).await;
+    assert!([seen.numbers(), rest].concat() == upto(0..40_000));
+    assert!(seen.all().iter().all(|(_, attempt)| *attempt == 1));
+}
+
+#[tokio::test]
+async fn a_long_backlog_does_not_keep_a_quick_member_from_a_dead_peers_events() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    fill(&stream, 0..60_000).await;
+    group(&stream).create().await.unwrap();
+    read_as(&world, "dead", 10).await;
+    let mut order = drain(group(&stream).concurrency(1000).claim_after(MS * 100)).await;
+    assert!(order.iter().position(|n| *n == 9) < Some(50_000));
+    order.sort();
+    assert!(order == upto(0..60_000));
+}

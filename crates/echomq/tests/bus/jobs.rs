@@ -92,6 +92,10 @@ async fn a_later_job_waits_for_its_time_and_a_paused_queue_gives_none() {
             world.stock.run::<String>(&["INFO", "clients"]).await.contains("blocked_clients:1")
         })
         .await;
+        // A job that is due and may not start must not have the worker ask again and again.
+        let before = world.stock.calls("evalsha").await;
+        tokio::time::sleep(MS * 200).await;
+        assert!(world.stock.calls("evalsha").await - before < 20);
         assert_eq!(seen.all(), []);
         world.run("HDEL emq:{test}:meta paused").await;
     };

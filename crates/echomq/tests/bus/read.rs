@@ -172,3 +172,20 @@ async fn entries_past_our_own_limits_are_read_and_archived_when_sizes_jump() {
     assert_eq!((live.len(), world.len().await), (3006, 0));
     assert!(events(stream.read(..)).await == live);
 }
+
+#[tokio::test]
+async fn live_events_of_a_known_stream_are_read_while_the_store_is_down() {
+    let (world, Some(s3)) = (World::new().await, S3::start().await) else { return };
+    let stream = open(s3.builder(&world.server.url(), "down")).await;
+    stream.set_policy(keep(0)).await.unwrap();
+    fill(&stream, 0..10).await;
+    stream.sweep().await.unwrap();
+    let live = fill(&stream, 10..15).await;
+    s3.proxy.set_rule(|_| testkit::Fault::Fail);
+    assert_eq!(ids(stream.read(live[0]..)).await, live);
+    assert_eq!(until_error(stream.read(..)).await.1.kind(), ErrorKind::Unavailable);
+
+    // A new connection may lead to a server that lacks archived events, which only the store can show.
+    world.run("CLIENT KILL TYPE normal SKIPME yes").await;
+    assert_eq!(until_error(stream.read(live[0]..)).await.1.kind(), ErrorKind::Unavailable);
+}

@@ -69,9 +69,7 @@ async fn stock_clients_read_a_million_events_while_a_thousand_are_live() {
     assert!(whole.ok() == (1..=1_000_000).map(|n| format!("{n}-0\nn\n{n}\n")).collect::<String>());
     assert_eq!([forwards.ok(), backwards.ok()], ["1000000\n"; 2]);
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.daemon.child.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    let mebibytes = peak.trim().parse::<u64>().unwrap() / 1024;
+    let mebibytes = gateway.daemon.child.peak_memory() >> 20;
     println!("the gateway's peak: {mebibytes} MiB");
     assert!(mebibytes < 256);
 }
