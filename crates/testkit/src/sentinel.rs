@@ -61,6 +61,20 @@ impl Sentinel {
         }
     }
 
+    /// Promotes a replica with the primary alive, which goes on taking writes for some seconds.
+    pub async fn switch_over(&self) {
+        let (old, first) =
+            (self.primary_by(&self.sentinels[0]).await.port(), self.sentinels[0].client().await);
+        eventually("a failover to start", async || {
+            first.try_run::<()>(&["SENTINEL", "FAILOVER", SERVICE]).await.is_ok()
+        })
+        .await;
+        for sentinel in &self.sentinels {
+            eventually("a replica to be promoted", async || self.primary_by(sentinel).await.port() != old)
+                .await;
+        }
+    }
+
     /// The sentinels themselves.
     pub fn watchers(&self) -> &[Valkey] {
         &self.sentinels

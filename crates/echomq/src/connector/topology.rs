@@ -38,13 +38,15 @@ pub(super) struct Topology {
     pub(super) dialer: Dialer,
     routes: Mutex<Routes>,
     mapping: Arc<tokio::sync::Mutex<()>>,
+    recheck_began: Mutex<Instant>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
 }
 
 impl Topology {
     pub(super) fn new(target: Target, dialer: Dialer) -> Self {
         let routes = Mutex::new(Routes { informants: target.seeds.clone(), ..Routes::default() });
-        Self { target, dialer, routes, mapping: Arc::default(), nodes: Mutex::default() }
+        let recheck_began = Mutex::new(Instant::now());
+        Self { target, dialer, routes, mapping: Arc::default(), recheck_began, nodes: Mutex::default() }
     }
 
     /// The shared link to the server that holds `slot`.
@@ -121,18 +123,26 @@ impl Topology {
         if self.is_fresh() { Ok(()) } else { Box::pin(self.remap()).await }
     }
 
-    /// Renews a map that is only old. Silent sentinels hold up one caller briefly, and no other.
+    /// Renews a map that is only old. Every caller waits for the answer, unless the sentinels are slow to give it.
     async fn recheck(self: &Arc<Self>) {
-        let Ok(one_at_a_time) = Arc::clone(&self.mapping).try_lock_owned() else { return };
-        let topology = Arc::clone(self);
-        let remapped = tokio::spawn(async move {
-            if let Err(error) = topology.remap().await {
-                tracing::debug!(%error, "the primary could not be looked up");
-            }
-            drop(one_at_a_time);
-        });
-        // If it is late, the task goes on alone.
-        drop(tokio::time::timeout(RECHECK, remapped).await);
+        let deadline = self.start_recheck() + RECHECK;
+        drop(tokio::time::timeout_at(deadline.into(), self.mapping.lock()).await);
+    }
+
+    /// Starts one unless one is under way, and returns when it began.
+    fn start_recheck(self: &Arc<Self>) -> Instant {
+        let mut began = lock(&self.recheck_began);
+        if let Ok(one_at_a_time) = Arc::clone(&self.mapping).try_lock_owned() {
+            *began = Instant::now();
+            let topology = Arc::clone(self);
+            tokio::spawn(async move {
+                if let Err(error) = topology.remap().await {
+                    tracing::debug!(%error, "the primary could not be looked up");
+                }
+                drop(one_at_a_time);
+            });
+        }
+        *began
     }
 
     async fn remap(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use echomq::{Bus, BusBuilder, Durability, ErrorKind, EventId, Start, Verdict};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use testkit::{Cluster, Sentinel, Valkey, eventually};
 
@@ -218,6 +219,22 @@ async fn sentinel_works_through_a_failover() {
     let sentinel = Sentinel::start().await;
     suite(Bus::builder().url(sentinel.url())).await;
     under_load(sentinel.url(), sentinel.fail_over()).await;
+}
+
+#[tokio::test]
+async fn no_writer_of_an_idle_client_goes_to_a_primary_that_was_demoted_meanwhile() {
+    let sentinel = Sentinel::start().await;
+    let bus = Bus::builder().url(sentinel.url()).connect().await.unwrap();
+    let streams = ["a", "b", "c", "d"].map(|name| bus.stream("q", name).unwrap());
+    let append_to_each = || try_join_all(streams.iter().map(|one| one.append(numbered(0)).into_future()));
+    append_to_each().await.unwrap();
+    tokio::join!(sentinel.switch_over(), tokio::time::sleep(MS * 1100));
+
+    let (appended, primary) = (append_to_each().await.unwrap(), sentinel.client().await);
+    for (stream, id) in streams.iter().zip(appended) {
+        let (key, id) = (str::from_utf8(stream.name().key()).unwrap(), id.entry().to_string());
+        assert_eq!(primary.run::<Vec<redis::Value>>(&["XRANGE", key, &id, &id]).await.len(), 1, "{key}");
+    }
 }
 
 #[tokio::test]
