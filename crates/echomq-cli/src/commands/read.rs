@@ -119,10 +119,13 @@ impl Read {
             events.gaps().iter().skip(gaps_told).for_each(notice);
             gaps_told = events.gaps().len();
             let Some(batch) = batch else { return Ok(()) };
-            printer.events(&batch)?;
+            if self.follow || self.cursor.is_some() {
+                printer.events(&batch)?;
+            } else {
+                printer.events_in_bulk(&batch)?;
+            }
             // The cursor moves only past what has left the process, and CSV leaves at the end.
             if self.cursor.is_some() && !self.is_csv() {
-                printer.flush()?;
                 match events.save_cursor().await {
                     Err(error) if self.follow && error.kind() == echomq::ErrorKind::Unavailable => {
                         notice(error)

@@ -74,11 +74,16 @@ impl Printer {
         self.event_with(event, &[])
     }
 
-    /// Prints a batch. A large one may still be on its way out until the next [`flush`](Self::flush).
+    /// Prints a batch, and flushes.
     pub fn events(&mut self, events: &[Event]) -> Result {
+        events.iter().try_for_each(|event| self.event(event))?;
+        self.flush()
+    }
+
+    /// Faster, but a large batch may be on its way out, or have failed, until the next [`flush`](Self::flush).
+    pub fn events_in_bulk(&mut self, events: &[Event]) -> Result {
         if self.spool.is_none() && (!matches!(self.shape, Shape::Lines) || events.len() < SPOOL_FROM) {
-            events.iter().try_for_each(|event| self.event(event))?;
-            return self.flush();
+            return self.events(events);
         }
         if self.spool.get_or_insert_with(Spool::start).add(events) { Ok(()) } else { self.flush() }
     }

@@ -73,7 +73,7 @@ async fn bulk_output_keeps_its_order_across_the_seam_and_reports_a_full_disk() {
     for line in ["read s", "read s --cursor c"] {
         assert!(emq.rows(line).await.iter().map(|event| &event["id"]).eq(&ids), "{line}");
     }
-    for line in ["read s", "read s --cursor unsaved"] {
+    for line in ["read s", "read s --follow", "read s --cursor unsaved"] {
         let mut command = emq.command(line);
         command.stdout(std::fs::File::options().write(true).open("/dev/full").unwrap());
         assert_eq!(testkit::Child::spawn(command).wait().await.code(), Some(1), "{line}");
