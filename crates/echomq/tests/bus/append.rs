@@ -407,14 +407,16 @@ async fn a_busy_writers_transactions_land_once_and_whole_through_lost_replies_an
 async fn a_busy_writer_whose_idle_connection_was_cut_goes_on_without_doubt() {
     let world = World::new().await;
     let stream = world.log().await;
-    let mut all = Vec::new();
-    for round in 0..6 {
-        for batch in 0..4 {
-            let first = (round * 4 + batch) * 300;
-            all.extend(fill(&stream, first..first + 300).await);
-        }
-        world.run("CLIENT KILL TYPE normal SKIPME yes").await;
+    let mut all = [fill(&stream, 0..300).await, fill(&stream, 300..600).await].concat();
+    let scripts = world.stock.calls("evalsha").await;
+    for first in (600..2400).step_by(300) {
+        // The writer's own connection is the newest.
+        let clients: String = world.stock.run(&["CLIENT", "LIST"]).await;
+        let id = |line: &str| line.strip_prefix("id=")?.split(' ').next()?.parse::<u64>().ok();
+        world.run(&format!("CLIENT KILL ID {}", clients.lines().filter_map(id).max().unwrap())).await;
+        all.extend(fill(&stream, first..first + 300).await);
     }
+    let resent = world.stock.calls("evalsha").await - scripts;
+    assert!(resent < 3, "{resent} of 6 batches went by script");
     assert!(ids(stream.read(..)).await == all);
-    assert!(world.stock.calls("exec").await > 12);
 }

@@ -384,10 +384,13 @@ async fn a_quick_member_that_stops_hands_on_the_page_that_it_was_reading_ahead()
     let world = World::new().await;
     let proxy = Proxy::to(world.server.port()).await;
     let stream = world.log().await;
-    fill(&stream, 0..40_000).await;
     proxy.set_delay(MS * 2);
-    let (distant, seen, mut left) = (open(world.builder().url(proxy.url())).await, Seen::default(), 0);
-    for last in [10_000, 20_000, 30_000] {
+    let (distant, seen, mut total) = (open(world.builder().url(proxy.url())).await, Seen::default(), 0);
+    // A member that is held up does not read ahead, so it may take several tries.
+    while total == 0 || about(&stream).await.pending == 0 {
+        assert!(total < 400_000, "nothing was read ahead");
+        total += fill(&stream, total..total + 20_000).await.len() as u64;
+        let last = total - 5000;
         let (enough, note) = (Arc::new(tokio::sync::Notify::new()), seen.handler());
         // Every page starts at once, so only one that was read ahead can be left.
         let quick = group(&distant).concurrency(1024).until(Arc::clone(&enough).notified_owned());
@@ -398,11 +401,9 @@ async fn a_quick_member_that_stops_hands_on_the_page_that_it_was_reading_ahead()
             note(event)
         });
         stopping.await.unwrap();
-        left += about(&stream).await.pending;
     }
-    assert!(left > 0, "nothing was read ahead");
     let rest = drain(group(&stream).concurrency(1024)).await;
-    assert!([seen.numbers(), rest].concat() == upto(0..40_000));
+    assert!([seen.numbers(), rest].concat() == upto(0..total));
     assert!(seen.all().iter().all(|(_, attempt)| *attempt == 1));
 }
 
