@@ -119,15 +119,20 @@ impl Run {
                 nats.serving(&task),
                 gateway(&task).await?,
             );
+            // A server's first load is its slowest, so nobody is timed on it.
+            prepare(&task, "bare socket: batch append").await?;
+            prepare(&peer, "JetStream: batch append").await?;
+            stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
+            self.latency(&few, &valkey).await?;
             for (task, case, unit) in [
-                (&task, "bare socket: batch append", RATE),
-                (&gateway.serving(&task), "gateway: batch append", RATE),
-                (&task, "redis crate: batch append", RATE),
-                (&task, "emq: append --file", RATE),
-                (&task, "echomq: 8 processes", RATE),
+                (&Task { events: self.events / 10, ..task.clone() }, "echomq: jobs", "jobs/s"),
                 (&task, "echomq: single appends", RATE),
                 (&peer, "JetStream: single appends", RATE),
-                (&Task { events: self.events / 10, ..task.clone() }, "echomq: jobs", "jobs/s"),
+                (&task, "redis crate: batch append", RATE),
+                (&gateway.serving(&task), "gateway: batch append", RATE),
+                (&task, "bare socket: batch append", RATE),
+                (&task, "emq: append --file", RATE),
+                (&task, "echomq: 8 processes", RATE),
             ] {
                 self.measure(task, case, "", unit).await?;
                 let written: u64 = stock.run(&["XLEN", KEY]).await;
@@ -138,7 +143,6 @@ impl Run {
                 stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
             }
             drop(gateway);
-            self.latency(&few, &valkey).await?;
             for (task, case) in [
                 (&task, "echomq: batch append"),
                 (&peer, "JetStream: batch append"),
