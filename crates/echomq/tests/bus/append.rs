@@ -408,7 +408,8 @@ async fn a_busy_writer_whose_idle_connection_was_cut_goes_on_without_doubt() {
     let world = World::new().await;
     let stream = world.log().await;
     let mut all = [fill(&stream, 0..300).await, fill(&stream, 300..600).await].concat();
-    let scripts = world.stock.calls("evalsha").await;
+    let scripts = async || world.stock.calls("eval").await + world.stock.calls("evalsha").await;
+    let before = scripts().await;
     for first in (600..2400).step_by(300) {
         // The writer's own connection is the newest.
         let clients: String = world.stock.run(&["CLIENT", "LIST"]).await;
@@ -416,7 +417,7 @@ async fn a_busy_writer_whose_idle_connection_was_cut_goes_on_without_doubt() {
         world.run(&format!("CLIENT KILL ID {}", clients.lines().filter_map(id).max().unwrap())).await;
         all.extend(fill(&stream, first..first + 300).await);
     }
-    let resent = world.stock.calls("evalsha").await - scripts;
-    assert!(resent < 3, "{resent} of 6 batches went by script");
+    let calls = scripts().await - before;
+    assert!(calls < 3, "6 batches took {calls} scripts");
     assert!(ids(stream.read(..)).await == all);
 }
