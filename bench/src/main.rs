@@ -51,18 +51,18 @@ async fn main() -> Outcome {
 }
 
 fn print_targets(report: &Report) {
-    let value = |case: &str| report.median(case, |sample| sample.value);
+    let value = |case: &str| report.rounds(case, |sample| sample.value);
     let versus =
         |path: &str, peer: &str| value(&format!("echomq: {path}")) / value(&format!("{peer}: {path}"));
     let growth = |path: &str, figure: fn(&Sample) -> f64| {
-        report.median(&format!("echomq: {path}, long log"), figure)
-            / report.median(&format!("echomq: {path}, short log"), figure)
+        report.rounds(&format!("echomq: {path}, long log"), figure)
+            / report.rounds(&format!("echomq: {path}, short log"), figure)
     };
-    let peak = |path: &str| report.median(&format!("echomq: {path}, long log"), |sample| sample.peak_mib);
+    let peak = |path: &str| report.rounds(&format!("echomq: {path}, long log"), |sample| sample.peak_mib);
     let jetstream_replay =
         value("JetStream: live replay, pulled").max(value("JetStream: live replay, pushed"));
     let top_append = value("echomq: batch append").max(value("echomq: 8 processes"));
-    report::print_targets(&[
+    report::print_targets([
         ("batch append / JetStream", versus("batch append", "JetStream"), AtLeast(1.2)),
         ("batch append / bare pipeline", versus("batch append", "bare socket"), AtLeast(0.7)),
         ("single appends from 64 tasks / JetStream", versus("single appends", "JetStream"), AtLeast(1.2)),
@@ -77,7 +77,7 @@ fn print_targets(report: &Report) {
             AtMost(1.3),
         ),
         ("8 processes / 1", value("echomq: 8 processes") / value("echomq: batch append"), AtLeast(0.7)),
-        ("live replay / JetStream", value("echomq: live replay") / jetstream_replay, AtLeast(1.1)),
+        ("live replay / JetStream", value("echomq: live replay") / jetstream_replay.clone(), AtLeast(1.1)),
         ("live replay / bare socket", versus("live replay", "bare socket"), AtLeast(0.8)),
         ("group consume / JetStream", versus("group consume", "JetStream"), AtLeast(1.5)),
         (

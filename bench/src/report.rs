@@ -1,5 +1,7 @@
 //! Medians, spreads, and the ratios that the targets are set in.
 
+use std::ops::Div;
+
 use crate::measure::Sample;
 
 #[derive(Default)]
@@ -13,14 +15,38 @@ pub enum Target {
     AtMost(f64),
 }
 
-fn sorted(samples: &[Sample], figure: fn(&Sample) -> f64) -> Vec<f64> {
-    let mut figures: Vec<_> = samples.iter().map(figure).collect();
-    figures.sort_by(f64::total_cmp);
-    figures
+/// One figure, as each round gave it.
+#[derive(Clone)]
+pub struct Rounds(Vec<f64>);
+
+impl Rounds {
+    fn of(samples: &[Sample], figure: fn(&Sample) -> f64) -> Self {
+        Self(samples.iter().map(figure).collect())
+    }
+
+    /// The lowest, the median and the highest.
+    fn spread(mut self) -> Option<[f64; 3]> {
+        self.0.sort_by(f64::total_cmp);
+        Some([*self.0.first()?, self.0[self.0.len() / 2], *self.0.last()?])
+    }
+
+    fn median(self) -> f64 {
+        self.spread().map_or(f64::NAN, |[_, median, _]| median)
+    }
+
+    /// Whichever has the higher median.
+    pub fn max(self, other: Self) -> Self {
+        if self.clone().median() < other.clone().median() { other } else { self }
+    }
 }
 
-fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
-    sorted(samples, figure).get(samples.len() / 2).copied().unwrap_or(f64::NAN)
+/// Round by round, since a machine's speed drifts less within a round than between them.
+impl Div for Rounds {
+    type Output = Self;
+
+    fn div(self, other: Self) -> Self {
+        Self(self.0.iter().zip(other.0.iter().cycle()).map(|(ours, theirs)| ours / theirs).collect())
+    }
 }
 
 fn short(figure: f64) -> String {
@@ -39,11 +65,9 @@ impl Report {
         }
     }
 
-    pub fn median(&self, case: &str, figure: fn(&Sample) -> f64) -> f64 {
-        self.cases
-            .iter()
-            .find(|(name, ..)| name == case)
-            .map_or(f64::NAN, |(.., samples)| median(samples, figure))
+    pub fn rounds(&self, case: &str, figure: fn(&Sample) -> f64) -> Rounds {
+        let samples = self.cases.iter().find(|(name, ..)| name == case).map(|(.., samples)| &samples[..]);
+        Rounds::of(samples.unwrap_or_default(), figure)
     }
 
     pub fn print_cases(&self) {
@@ -51,32 +75,34 @@ impl Report {
             "| case | median | lowest to highest | CPU µs each: client + server | peak MiB |\n|---|---|---|---|---|"
         );
         for (case, unit, samples) in &self.cases {
-            let values = sorted(samples, |sample| sample.value);
-            let cost = match median(samples, |sample| sample.peak_mib) {
+            let Some(spread) = Rounds::of(samples, |sample| sample.value).spread() else { continue };
+            let median = |figure| Rounds::of(samples, figure).median();
+            let cost = match median(|sample| sample.peak_mib) {
                 0.0 => " | ".to_owned(),
                 peak => format!(
                     "{:.2} + {:.2} | {peak:.0}",
-                    median(samples, |s| s.client_micros),
-                    median(samples, |s| s.server_micros)
+                    median(|sample| sample.client_micros),
+                    median(|sample| sample.server_micros)
                 ),
             };
             let (unit, scale) =
-                if *unit == "µs" && values[0] >= 2000.0 { ("ms", 1e3) } else { (*unit, 1.0) };
-            let [low, middle, high] =
-                [0, values.len() / 2, values.len() - 1].map(|place| short(values[place] / scale));
+                if *unit == "µs" && spread[0] >= 2000.0 { ("ms", 1e3) } else { (*unit, 1.0) };
+            let [low, middle, high] = spread.map(|value| short(value / scale));
             println!("| {case} | {middle} {unit} | {low} to {high} | {cost} |");
         }
     }
 }
 
 /// Passes over those that were not measured.
-pub fn print_targets(targets: &[(&str, f64, Target)]) {
-    println!("| path | target | measured | met |\n|---|---|---|---|");
-    for (path, figure, target) in targets.iter().filter(|(_, figure, _)| figure.is_finite()) {
-        let (bound, met) = match *target {
-            Target::AtLeast(bound) => (format!("≥ {bound}"), *figure >= bound),
-            Target::AtMost(bound) => (format!("≤ {bound}"), *figure <= bound),
+pub fn print_targets(targets: impl IntoIterator<Item = (&'static str, Rounds, Target)>) {
+    println!("| path | target | median | lowest to highest | met |\n|---|---|---|---|---|");
+    for (path, rounds, target) in targets {
+        let Some([low, median, high]) = rounds.spread() else { continue };
+        let (bound, met) = match target {
+            Target::AtLeast(bound) => (format!("≥ {bound}"), median >= bound),
+            Target::AtMost(bound) => (format!("≤ {bound}"), median <= bound),
         };
-        println!("| {path} | {bound} | {figure:.2} | {} |", if met { "yes" } else { "**no**" });
+        let met = if met { "yes" } else { "**no**" };
+        println!("| {path} | {bound} | {median:.2} | {low:.2} to {high:.2} | {met} |");
     }
 }
