@@ -65,7 +65,7 @@ async fn gateway(task: &Task) -> Outcome<Service> {
 
 impl Run {
     pub fn new(tiny: bool, rounds: usize) -> Outcome<Self> {
-        let events = if tiny { 4000 } else { 200_000 };
+        let events = if tiny { 2000 } else { 100_000 };
         Ok(Self { report: Report::default(), rounds, events, folder: tempfile::tempdir()? })
     }
 
@@ -115,17 +115,17 @@ impl Run {
             .await;
             let (task, stock) = (self.task(&valkey, self.events)?, valkey.client().await);
             let (few, peer, gateway) = (
-                Task { events: self.events / 40, ..task.clone() },
+                Task { events: self.events / 20, ..task.clone() },
                 nats.serving(&task),
                 gateway(&task).await?,
             );
             // A server's first load is its slowest, so nobody is timed on it.
-            prepare(&task, "bare socket: batch append").await?;
-            prepare(&peer, "JetStream: batch append").await?;
+            prepare(&few, "bare socket: batch append").await?;
+            prepare(&nats.serving(&few), "JetStream: batch append").await?;
             stock.run::<()>(&["FLUSHALL", "SYNC"]).await;
             self.latency(&few, &valkey).await?;
             for (task, case, unit) in [
-                (&Task { events: self.events / 10, ..task.clone() }, "echomq: jobs", "jobs/s"),
+                (&Task { events: self.events / 5, ..task.clone() }, "echomq: jobs", "jobs/s"),
                 (&task, "echomq: single appends", RATE),
                 (&peer, "JetStream: single appends", RATE),
                 (&task, "redis crate: batch append", RATE),
@@ -160,7 +160,7 @@ impl Run {
             }
             self.measure(&few, "echomq: group consume, one at a time", "", RATE).await?;
             let sample = self
-                .measure(&Task { events: self.events / 400, ..task }, "echomq: append to handler", "", MICROS)
+                .measure(&Task { events: self.events / 200, ..task }, "echomq: append to handler", "", MICROS)
                 .await?;
             self.note("echomq: append to handler, 99th percentile", MICROS, sample.tail);
         }
@@ -186,7 +186,7 @@ impl Run {
     /// The paths into and out of an archive in a folder.
     pub async fn archive(&mut self) -> Outcome {
         let valkey = durable_valkey().await;
-        let (task, stock) = (self.task(&valkey, self.events * 5)?, valkey.client().await);
+        let (task, stock) = (self.task(&valkey, self.events * 10)?, valkey.client().await);
         prepare(&task, "echomq: fill").await?;
         let memory: f64 = stock.run(&["MEMORY", "USAGE", KEY, "SAMPLES", "0"]).await;
         self.note("size in Valkey", "bytes/event", memory / task.events as f64);
@@ -213,7 +213,7 @@ impl Run {
         let (valkey, minio) =
             (Valkey::start().await, Minio::start().await.ok_or("the benchmark needs MinIO")?);
         let task =
-            Task { archive: minio.url("bench"), env: minio.env(), ..self.task(&valkey, self.events * 5)? };
+            Task { archive: minio.url("bench"), env: minio.env(), ..self.task(&valkey, self.events * 10)? };
         for step in ["echomq: fill", "echomq: archiving", "echomq: trim"] {
             prepare(&task, step).await?;
         }
@@ -231,8 +231,8 @@ impl Run {
     pub async fn growth(&mut self) -> Outcome {
         let (short, long) = (Valkey::start().await, Valkey::start().await);
         let logs = [
-            (self.task(&short, self.events * 5)?, ", short log"),
-            (self.task(&long, self.events * 50)?, ", long log"),
+            (self.task(&short, self.events * 10)?, ", short log"),
+            (self.task(&long, self.events * 100)?, ", long log"),
         ];
         for (task, _) in &logs {
             prepare(task, "echomq: fill").await?;
