@@ -40,9 +40,13 @@ struct Cli {
 
 fn run(cli: Cli) -> Result {
     let runtime = tokio::runtime::Runtime::new()?;
+    let is_demo = matches!(cli.command, commands::Command::Demo(_));
     let outcome = runtime.block_on(cli.command.run(&cli.context));
-    // Dropping the runtime would wait for reads ahead that nobody wants any more.
-    runtime.shutdown_background();
+    // Dropping the runtime waits for its tasks. The demo's server goes with the last of them; elsewhere
+    // they are only reads ahead that nobody wants any more.
+    if !is_demo {
+        runtime.shutdown_background();
+    }
     outcome
 }
 

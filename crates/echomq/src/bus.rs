@@ -49,7 +49,8 @@ impl Bus {
         Self::builder().dir(dir.as_ref()).connect().await
     }
 
-    /// A private server and archive in a temporary folder, for tests. Both go with the last handle.
+    /// A private server and archive in a temporary folder, for tests. Both go soon after the last
+    /// handle, and at the latest with the runtime.
     pub async fn ephemeral() -> Result<Self> {
         let server = Ephemeral::start().await?;
         let target = Target::socket(&server.server.socket());

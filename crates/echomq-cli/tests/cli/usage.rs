@@ -111,7 +111,10 @@ async fn with_no_url_a_private_server_keeps_the_data() {
 }
 
 #[tokio::test]
-async fn the_demo_checks_its_own_replay() {
-    let story = Emq::start().await.ok("demo --events 5000").await;
+async fn the_demo_checks_its_own_replay_and_leaves_nothing_behind() {
+    let (mut emq, scratch) = (Emq::start().await, tempfile::tempdir().unwrap());
+    emq.env.push(("TMPDIR".into(), scratch.path().display().to_string()));
+    let story = emq.ok("demo --events 5000").await;
     assert!(story.contains("All 5,000 events match"), "{story}");
+    assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0);
 }

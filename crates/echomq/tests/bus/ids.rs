@@ -157,4 +157,10 @@ async fn an_ephemeral_bus_leaves_nothing_behind() {
     drop(bus);
     assert!(!archive.exists());
     fails(Bus::builder().url(url).connect().await, ErrorKind::Unavailable);
+
+    let used = Bus::ephemeral().await.unwrap();
+    let archive = std::path::PathBuf::from(used.archive_url().unwrap());
+    fill(&log(&used), 0..1000).await;
+    drop(used);
+    testkit::eventually("its writer to let go", async || !archive.exists()).await;
 }
