@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
 use super::command::Command;
 use super::dial::{Dialer, Greeting};
 use super::line::Line;
@@ -18,10 +21,14 @@ use crate::lock;
 const SENTINEL_CHECK: Duration = Duration::from_secs(1);
 /// How long one of several nodes may take to say who the primaries are.
 const PROBE: Duration = Duration::from_secs(2);
+/// How long it has before the next one is asked as well.
+const HEAD_START: Duration = Duration::from_millis(60);
 /// How long a caller waits for the sentinels when it has a primary that has not failed it.
 const RECHECK: Duration = Duration::from_millis(250);
 
 type Map = Vec<(RangeInclusive<u16>, Address)>;
+/// The map as one server sees it, and the other servers that could be asked.
+type Report = (Map, Vec<Address>);
 type Node = tokio::sync::Mutex<Option<Arc<Link>>>;
 
 #[derive(Default)]
@@ -150,11 +157,11 @@ impl Topology {
         let patience =
             if informants.len() > 1 { PROBE.min(self.dialer.timeout) } else { self.dialer.timeout };
         let mut failure = error!(Invalid, "this needs a server, and the bus is offline");
-        for informant in &informants {
-            // Rotating first means that a caller who gives up does not leave a dead node in front.
-            lock(&self.routes).informants.rotate_left(1);
-            match tokio::time::timeout(patience, self.ask(informant)).await {
-                Ok(Ok((map, nodes))) => {
+        let ask_in_turn = |(place, informant)| self.ask_after(HEAD_START * place, informant, patience);
+        let mut answers: FuturesUnordered<_> = (0..).zip(&informants).map(ask_in_turn).collect();
+        while let Some((informant, answer)) = answers.next().await {
+            match answer {
+                Ok((map, nodes)) => {
                     let mut informants = vec![informant.clone()];
                     for node in nodes.iter().chain(&self.target.seeds) {
                         if !informants.contains(node) {
@@ -164,8 +171,7 @@ impl Topology {
                     *lock(&self.routes) = Routes { map, made: Some(Instant::now()), informants };
                     return Ok(());
                 }
-                Ok(Err(error)) => failure = error,
-                Err(_) => failure = error!(Unavailable, "{informant} did not answer in {patience:?}"),
+                Err(error) => failure = error,
             }
         }
         // With every sentinel down, a primary that has not failed us is still the best guess.
@@ -177,8 +183,20 @@ impl Topology {
         Ok(())
     }
 
-    /// The map as one server sees it, and the other servers that could be asked.
-    async fn ask(&self, informant: &Address) -> Result<(Map, Vec<Address>)> {
+    async fn ask_after<'a>(
+        &self,
+        wait: Duration,
+        informant: &'a Address,
+        patience: Duration,
+    ) -> (&'a Address, Result<Report>) {
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        let silent = |_| Err(error!(Unavailable, "{informant} did not answer in {patience:?}"));
+        (informant, tokio::time::timeout(patience, self.ask(informant)).await.unwrap_or_else(silent))
+    }
+
+    async fn ask(&self, informant: &Address) -> Result<Report> {
         let link = self.link_to(informant).await?;
         let timeout = self.dialer.timeout;
         if let Some(service) = &self.target.service {
