@@ -148,20 +148,17 @@ async fn server(connector: &Connector, shard: Route, report: &mut Report) -> Res
     };
     let theirs = Duration::from_secs(seconds.count()?) + Duration::from_micros(micros.count()?);
     let skew = theirs.abs_diff(Timestamp::now().as_duration().unsigned_abs());
-    let severity = if skew > MAX_CLOCK_LEAD {
-        Severity::Problem
-    } else if skew > SKEW_WARNING {
-        Severity::Warning
-    } else {
-        Severity::Ok
-    };
-    report.add(
-        "clock",
-        severity,
-        format!("this host's clock and the server's differ by {} ms", skew.as_millis()),
-        remedy,
-    );
+    let message = format!("this host's clock and the server's differ by {} ms", skew.as_millis());
+    report.add("clock", severity_of_skew(skew), message, remedy);
     Ok(())
+}
+
+fn severity_of_skew(skew: Duration) -> Severity {
+    match skew {
+        _ if skew > MAX_CLOCK_LEAD => Severity::Problem,
+        _ if skew > SKEW_WARNING => Severity::Warning,
+        _ => Severity::Ok,
+    }
 }
 
 /// Returns whether the store answered.
@@ -216,10 +213,11 @@ async fn stream(tiers: &Tiers, report: &mut Report) -> Result<()> {
         );
     }
     for group in &info.groups {
-        for gap in &group.lost {
-            let remedy = "archive rather than discard, or let retention wait for groups";
-            report.add("groups", Severity::Problem, format!("for the group {}, {gap}", group.name), remedy);
-        }
+        let Some(latest) = group.lost.last() else { continue };
+        let message = format!("the group {} has lost events, last of all: {latest}", group.name);
+        let remedy = "archive rather than discard, or let retention wait for groups; this stays on record \
+                      until the group is removed";
+        report.add("groups", Severity::Warning, message, remedy);
     }
     if info.policy.is_none() {
         let message = "it has no policy now, so new events are neither archived nor trimmed";
@@ -268,11 +266,17 @@ async fn stream(tiers: &Tiers, report: &mut Report) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn skew_is_a_problem_once_appends_would_be_refused() {
+        let found = [1, 3, 61].map(|seconds| severity_of_skew(Duration::from_secs(seconds)));
+        assert_eq!(found, [Severity::Ok, Severity::Warning, Severity::Problem]);
+    }
+
     #[test]
     fn tigris_is_known_by_its_endpoints() {
-        assert!(
-            super::is_tigris("https://t3.storage.dev") && super::is_tigris("https://fly.storage.tigris.dev")
-        );
-        assert!(!super::is_tigris("http://127.0.0.1:9000"));
+        assert!(is_tigris("https://t3.storage.dev") && is_tigris("https://fly.storage.tigris.dev"));
+        assert!(!is_tigris("http://127.0.0.1:9000"));
     }
 }
