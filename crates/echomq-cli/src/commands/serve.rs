@@ -26,7 +26,7 @@ pub struct Serve {
     /// How often to look at each stream
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
     tick: Duration,
-    /// The longest that an event stays unarchived, and so about what losing the server can lose
+    /// Archive an event once it is this old, which is about what losing the server can lose
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = time::duration)]
     max_delay: Duration,
     /// error, warn, info or debug; with --json, logs are JSON

@@ -76,7 +76,7 @@ impl Archiver {
         Self { tick: tick.clamp(Duration::from_millis(1), Duration::from_secs(86_400)), ..self }
     }
 
-    /// The longest that an event stays unarchived, and so about what losing the server can lose.
+    /// The age at which an event is due to be archived, and so about what losing the server can lose.
     /// The default is a minute.
     pub fn max_delay(self, max_delay: Duration) -> Self {
         Self { max_delay, ..self }
