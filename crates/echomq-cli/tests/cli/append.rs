@@ -119,3 +119,12 @@ async fn an_append_goes_over_tls_and_waits_for_a_replica() {
     emq.ok(&format!("{append} --cert '{}' --cert-key '{}'", certs.cert.display(), certs.key.display())).await;
     assert_eq!(replica.client().await.run::<u64>(&["XLEN", "emq:{default}:stream:s"]).await, 1);
 }
+
+#[tokio::test]
+async fn a_wait_that_is_not_met_is_exit_5_though_the_event_is_there() {
+    let emq = Emq::start().await;
+    emq.run("append s a=1 --wait replicas=1").await.fails(5, &["replica"]);
+    emq.server.client().await.run::<()>(&["CONFIG", "SET", "appendonly", "yes"]).await;
+    emq.ok("append s a=2 --wait fsync").await;
+    assert_eq!(emq.fields("s").await, serde_json::json!([{"a": "1"}, {"a": "2"}]));
+}

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testkit::Minio;
 
 use crate::harness::{Emq, run};
@@ -43,7 +43,7 @@ async fn a_swept_stream_reads_back_from_s3() {
 #[tokio::test]
 async fn a_damaged_or_missing_segment_is_exit_4_and_prints_no_event() {
     let emq = Emq::start().await;
-    emq.fill("s", 3000).await;
+    let all = emq.fill("s", 3000).await;
     emq.sweep_down_to("s", 0).await;
     let file = std::path::PathBuf::from(emq.ok("archive files s").await.trim());
     let name = file.file_name().unwrap().to_str().unwrap();
@@ -51,7 +51,7 @@ async fn a_damaged_or_missing_segment_is_exit_4_and_prints_no_event() {
     bytes[100] ^= 1;
     std::fs::write(&file, bytes).unwrap();
     let read = emq.run("read s").await;
-    read.fails(4, &[name]);
+    read.fails(4, &[name, &all[0], &all[2999]]);
     assert_eq!(read.out, "");
     emq.run("archive verify s").await.fails(4, &[name]);
     std::fs::remove_file(&file).unwrap();
@@ -101,6 +101,12 @@ async fn a_policy_changes_only_where_it_is_told_to() {
     assert_eq!(emq.json("info s").await["live"], 10);
     emq.ok("policy set s --max-len none").await;
     assert!(emq.json("policy show s").await["max_len"].is_null());
+    emq.ok("policy set s --max-bytes 1KiB --archive-for 48h --pass-groups --exact=false --yes").await;
+    let policy = emq.json("policy show s").await;
+    assert_eq!(
+        json!(["max_bytes", "archive_for", "pass_groups", "exact", "max_age"].map(|name| &policy[name])),
+        json!([1024, "2d", true, false, "1h"])
+    );
 }
 
 #[tokio::test]
@@ -169,5 +175,19 @@ async fn a_moved_archive_serves_reads_once_it_is_attached() {
     std::fs::rename(emq.path("archive"), emq.path("moved")).unwrap();
     emq.run("read s --archive elsewhere").await.fails(4, &["archive"]);
     emq.ok("archive attach s --continue --archive moved").await;
-    assert_eq!(ids(&emq.rows("read s --archive moved").await), all);
+    assert_eq!(
+        ids(&emq.rows(&format!("read s --archive file://{}", emq.path("moved").display())).await),
+        all
+    );
+}
+
+#[tokio::test]
+async fn a_new_history_leaves_the_old_one_out() {
+    let emq = Emq::start().await;
+    let all = emq.fill("s", 10).await;
+    emq.sweep_down_to("s", 2).await;
+    emq.run("archive attach s --new").await.fails(2, &["--yes"]);
+    emq.ok("archive attach s --new --yes").await;
+    emq.ok("sweep").await;
+    assert_eq!(ids(&emq.rows("read s --offline").await), all[8..]);
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testkit::workspace;
+use testkit::{eventually, workspace};
 
 use crate::harness::{Emq, run};
 
@@ -45,12 +45,22 @@ async fn python_and_node_append_branded_events_and_share_a_group_with_emq() {
         let newest = emq.rows("read shop/orders --reverse --count 1").await.remove(0);
         assert_eq!((&newest["id"], &newest["fields"]), (&json!(id.trim()), &json!({"id": "7", "sku": "A"})));
     }
-    let mut handled = emq.ok("consume shop/orders --group g --start beginning --drain").await;
     emq.fill("shop/orders", 30).await;
+    // The Rust member holds its first event until the others have had theirs.
+    let script = r#"while read -r event; do
+        echo "$event" >> handled; until [ -e go ]; do sleep 0.05; done; echo ok
+    done"#;
+    emq.write("handler.sh", script);
+    let mut member =
+        emq.spawn("consume shop/orders --group g --start beginning --drain --exec 'sh handler.sh'");
+    eventually("the member to start", async || emq.path("handled").exists()).await;
+    let mut handled = String::new();
     for (program, script) in &clients {
         handled += &example(&emq, program, script, "shop/orders consume g 10").await;
     }
-    handled += &emq.ok("consume shop/orders --group g --drain").await;
+    emq.write("go", "");
+    assert!(member.child.wait().await.success());
+    handled += &std::fs::read_to_string(emq.path("handled")).unwrap();
     let entries =
         handled.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["entry"].to_string());
     assert_eq!((handled.lines().count(), entries.collect::<BTreeSet<_>>().len()), (32, 32));

@@ -82,3 +82,17 @@ async fn a_dead_job_is_listed_and_can_be_retried() {
     emq.ok("job add mail later --delay 1h").await;
     assert_eq!(emq.json("job ls mail").await["scheduled"], 1);
 }
+
+#[tokio::test]
+async fn a_new_group_takes_over_from_a_silent_member_and_can_be_removed() {
+    let emq = Emq::start().await;
+    emq.fill("s", 2).await;
+    assert_eq!(emq.ok("consume s --group g --start new --drain").await, "");
+    let ids = emq.fill("s", 2).await;
+    let read = ["XREADGROUP", "GROUP", "g", "silent", "STREAMS", "emq:{default}:stream:s", ">"];
+    emq.server.client().await.run::<()>(&read).await;
+    let events = emq.rows("consume s --group g --claim-after 200ms --drain").await;
+    assert!(events.iter().map(|event| &event["id"]).eq(&ids));
+    emq.ok("group rm s g --yes").await;
+    assert_eq!(emq.json("group ls s").await, json!([]));
+}

@@ -9,9 +9,13 @@ async fn a_killed_follower_resumes_by_its_cursor_and_misses_nothing() {
     let emq = Emq::start().await;
     let mut ids = emq.fill("s", 30_000).await;
     emq.sweep_down_to("s", 100).await;
+    let _archiver = emq.spawn("serve --tick 20ms --log-level warn");
     let mut first = emq.spawn("read s --follow --cursor c");
-    for id in &ids[..15_000] {
-        assert_eq!(first.event().await["id"], *id);
+    for place in 0..15_000 {
+        assert_eq!(first.event().await["id"], ids[place]);
+        if place % 3000 == 0 {
+            ids.extend(emq.fill("s", 500).await);
+        }
     }
     first.child.kill();
     let mut printed = 15_000;
@@ -23,9 +27,13 @@ async fn a_killed_follower_resumes_by_its_cursor_and_misses_nothing() {
     let resumed = second.event().await;
     let place = ids.iter().position(|id| resumed["id"] == *id).unwrap();
     assert!(0 < place && place <= printed, "resumed at {place} after {printed}");
-    ids.extend(emq.fill("s", 5).await);
-    for id in &ids[place + 1..] {
-        assert_eq!(second.event().await["id"], *id);
+    let mut next = place + 1;
+    for _ in 0..10 {
+        ids.extend(emq.fill("s", 500).await);
+        for id in &ids[next..] {
+            assert_eq!(second.event().await["id"], *id);
+        }
+        next = ids.len();
     }
     second.child.signal(Signal::SIGTERM);
     assert!(second.child.wait().await.success());

@@ -4,7 +4,7 @@ use testkit::{Fault, FaultyStore, Minio, Port, Signal, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::Emq;
+use crate::harness::{Emq, Running};
 
 async fn get(port: &Port, path: &str) -> String {
     request(port.number(), path, "Host: 127.0.0.1").await
@@ -24,12 +24,23 @@ pub async fn request(port: u16, path: &str, headers: &str) -> String {
 async fn the_daemon_sweeps_reports_and_stops_on_sigterm() {
     let (emq, port) = (Emq::start().await, Port::reserve());
     emq.fill("s", 1000).await;
-    emq.ok("policy set s --max-len 10 --exact").await;
-    let mut daemon = emq.spawn(&format!("serve --tick 100ms --http 127.0.0.1:{}", port.number()));
+    emq.ok("policy set s --max-len 10 --exact --pass-groups").await;
+    emq.server.client().await.run::<()>(&["XGROUP", "CREATE", "emq:{default}:stream:s", "g", "0"]).await;
+    let mut serve = emq.command(&format!("serve --json --tick 100ms --http 127.0.0.1:{}", port.number()));
+    serve.stderr(std::fs::File::create(emq.path("log")).unwrap());
+    let mut daemon = Running::start(serve);
     eventually("the metrics to show the sweep", async || {
-        let metrics = get(&port, "/metrics").await;
-        metrics.contains("emq_live_events{stream=\"s\"} 10\n")
-            && metrics.contains("emq_archived_events{stream=\"s\"} 1000\n")
+        let (metrics, info) = (get(&port, "/metrics").await, emq.json("info s").await);
+        let expected = [
+            r#"emq_live_events{stream="s"} 10"#,
+            r#"emq_archived_events{stream="s"} 1000"#,
+            &format!(r#"emq_live_bytes{{stream="s"}} {}"#, info["live_bytes"]),
+            &format!(r#"emq_archived_bytes{{stream="s"}} {}"#, info["archived_bytes"]),
+            r#"emq_group_lag{stream="s",group="g"} 1000"#,
+            r#"emq_gaps{stream="s"} 0"#,
+            r#"emq_sweep_errors_total{stream="s"} 0"#,
+        ];
+        expected.iter().all(|line| metrics.lines().any(|found| found == *line))
     })
     .await;
     assert!(get(&port, "/readyz").await.starts_with("HTTP/1.1 200"));
@@ -38,6 +49,10 @@ async fn the_daemon_sweeps_reports_and_stops_on_sigterm() {
     assert!(get(&port, "/healthz").await.starts_with("HTTP/1.1 200"));
     daemon.child.signal(Signal::SIGTERM);
     assert!(daemon.child.wait().await.success());
+    let log = std::fs::read_to_string(emq.path("log")).unwrap();
+    let records: Vec<serde_json::Value> =
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(records.iter().any(|record| record["message"] == "swept" && record["stream"] == "s"), "{log}");
 }
 
 #[tokio::test]
@@ -72,6 +87,19 @@ async fn a_scrape_of_idle_streams_needs_no_store_and_shows_what_waits_while_it_i
     let waiting =
         metrics.lines().find_map(|line| line.strip_prefix("emq_oldest_unarchived_seconds{stream=\"s\"} "));
     assert!(waiting.is_some_and(|seconds| seconds != "0"), "{metrics}");
+
+    emq.fill("s", 200).await;
+    eventually("a failed sweep to be counted", async || {
+        let metrics = get(&port, "/metrics").await;
+        metrics.lines().any(|line| line.starts_with("emq_sweep_errors_total") && !line.ends_with(" 0"))
+    })
+    .await;
+    emq.server.client().await.run::<()>(&["XTRIM", "emq:{default}:stream:s", "MAXLEN", "1"]).await;
+    store.set_rule(|_| Fault::None);
+    eventually("the gap to be counted", async || {
+        get(&port, "/metrics").await.contains("emq_gaps{stream=\"s\"} 1\n")
+    })
+    .await;
 }
 
 #[tokio::test]

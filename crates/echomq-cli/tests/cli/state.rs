@@ -17,8 +17,8 @@ async fn sums_are_exact_and_empty_values_are_passed_over() {
     let rows = "{\"key\":\"ann\",\"count\":2,\"sum\":{\"amount\":100},\"max\":{\"amount\":100}}\n\
                 {\"key\":\"bob\",\"count\":2,\"sum\":{\"amount\":0.3},\"max\":{\"amount\":0.2}}\n";
     assert_eq!(emq.ok("fold s --by who --sum amount --max amount").await, rows);
-    let past = emq.ok("fold s --sum amount --as-of 2025-01-01").await;
-    assert_eq!(past, "{\"key\":null,\"count\":2,\"sum\":{\"amount\":100.1}}\n");
+    let past = emq.ok("fold s --sum amount --min amount --as-of 2025-01-01").await;
+    assert_eq!(past, "{\"key\":null,\"count\":2,\"sum\":{\"amount\":100.1},\"min\":{\"amount\":0.1}}\n");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Every event reaches every group, through crashes, slow handlers and retention.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use echomq::{Backoff, ErrorKind, Group, GroupInfo, Policy, Start, Stream, Verdict};
@@ -167,7 +167,11 @@ async fn restarts_under_new_names_lose_nothing_and_leave_a_short_list() {
     let world = World::new().await;
     let (stream, seen) = (world.log().await, Seen::default());
     fill(&stream, 0..400).await;
-    for restart in 0..200 {
+    for restart in 0..=200 {
+        if restart == 200 {
+            // The last one finds all the others silent.
+            tokio::time::sleep(MS * 100).await;
+        }
         let started = Arc::new(Semaphore::new(0));
         let member = group(&stream).claim_after(MS * 40).max_attempts(1000).concurrency(2);
         let handler = |event: echomq::Delivery| {
@@ -184,6 +188,10 @@ async fn restarts_under_new_names_lose_nothing_and_leave_a_short_list() {
         };
         tokio::select! { biased; _ = started.acquire() => {} ended = member.run(handler) => panic!("{ended:?}") }
     }
+    let members: Vec<HashMap<String, redis::Value>> =
+        world.stock.run(&["XINFO", "CONSUMERS", KEY, "g"]).await;
+    let empty_handed = members.iter().filter(|member| member["pending"] == redis::Value::Int(0)).count();
+    assert!(empty_handed <= 1, "only those that hold events may stay listed, and {empty_handed} others did");
     group(&stream).claim_after(MS * 40).max_attempts(1000).drain().run(seen.handler()).await.unwrap();
     assert_eq!(seen.numbers().into_iter().collect::<HashSet<_>>().len(), 400);
     eventually("a short list", async || {
@@ -418,4 +426,23 @@ async fn a_long_backlog_does_not_keep_a_quick_member_from_a_dead_peers_events() 
     assert!(order.iter().position(|n| *n == 9) < Some(50_000));
     order.sort();
     assert!(order == upto(0..60_000));
+}
+
+#[tokio::test]
+async fn a_retry_waits_out_a_backoff_that_doubles_in_groups_and_in_queues() {
+    let world = World::new().await;
+    let (stream, queue) = (world.log().await, world.bus().await.queue("test").unwrap());
+    stream.append(numbered(0)).enqueue("job").await.unwrap();
+    let (backoff, starts) = (Backoff::new(MS * 200, MS * 60_000), Mutex::new(Vec::new()));
+    let fail = || {
+        starts.lock().unwrap().push(std::time::Instant::now());
+        async { Err::<(), _>("not yet") }
+    };
+    group(&stream).backoff(backoff).max_attempts(3).drain().run(|_| fail()).await.unwrap();
+    queue.worker().backoff(backoff).max_attempts(3).drain().run(|_| fail()).await.unwrap();
+    let starts = starts.into_inner().unwrap();
+    assert_eq!(starts.len(), 6);
+    for tries in starts.chunks(3) {
+        assert!(tries[1] - tries[0] > MS * 145 && tries[2] - tries[1] > MS * 295, "{tries:?}");
+    }
 }

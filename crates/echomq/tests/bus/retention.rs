@@ -225,6 +225,25 @@ async fn the_archiver_archives_early_tends_past_a_failing_stream_and_leaves_an_i
 }
 
 #[tokio::test]
+async fn the_lease_spares_a_second_archiver_the_same_uploads() {
+    let (world, Some(s3)) = (World::new().await, S3::start().await) else { return };
+    let (stream, mut archivers) = (open(s3.direct(&world.server.url(), "lease")).await, Vec::new());
+    stream.set_policy(keep(0)).await.unwrap();
+    for _ in 0..2 {
+        let bus = s3.builder(&world.server.url(), "lease").connect().await.unwrap();
+        archivers.push(bus.archiver().tick(MS * 10).spawn());
+    }
+    let is_upload = |request: &testkit::Request| request.method == "PUT" && request.path.contains(".parquet");
+    s3.proxy.set_rule(move |request| if is_upload(request) { Fault::Stall(MS * 200) } else { Fault::None });
+    for round in 0..4 {
+        fill(&stream, round..round + 1).await;
+        eventually("archiving", async || world.len().await == 0).await;
+    }
+    let uploads = s3.proxy.requests().into_iter().filter(is_upload).count();
+    assert!((4..6).contains(&uploads), "{uploads} uploads for 4 segments");
+}
+
+#[tokio::test]
 async fn the_doctor_finds_what_loses_data_and_copes_without_config() {
     let world = World::on(
         Valkey::with(&["--maxmemory-policy", "allkeys-lru", "--rename-command", "CONFIG", ""]).await,

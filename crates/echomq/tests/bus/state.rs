@@ -179,16 +179,37 @@ async fn a_projection_that_is_killed_and_resumed_under_eight_writers_equals_a_fu
         });
     }
     let start = || stream.fold::<Digest<3>>().snapshot_every(50).follow();
-    let mut projection = start().await.unwrap();
-    for n in 0..6 {
-        drop(projection);
-        projection = start().await.unwrap();
+    let mut reached = Vec::new();
+    eventually("enough for a snapshot", async || stream.info().await.unwrap().archived > 50).await;
+    for n in 0..7 {
+        if n == 6 {
+            while writers.join_next().await.transpose().unwrap().is_some() {}
+        }
+        let projection = start().await.unwrap();
+        assert!(!files(world.archive.path(), "/snapshots/").is_empty());
         projection.wait_for(stream.append(keyed(n, "mine")).await.unwrap(), MS * 30_000).await.unwrap();
+        reached.push(projection.read(|folded| (folded.id.unwrap(), folded.state.clone())).unwrap());
     }
-    writers.join_all().await;
     let all = events(stream.read(..)).await;
-    projection.wait_for(all.last().unwrap().id(), MS * 30_000).await.unwrap();
-    assert_eq!(projection.read(|folded| folded.state.clone()).unwrap(), replay(&all));
+    assert_eq!((all.len(), reached[6].0), (3207, all[3206].id()));
+    for (id, state) in reached {
+        assert_eq!(state, replay(&all[..all.partition_point(|event| event.id() <= id)]));
+    }
+}
+
+#[tokio::test]
+async fn a_snapshot_is_not_used_for_a_later_stream_with_the_same_name_and_ids() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    for key in ["old", "new"] {
+        fill_with(&stream, 0..100, |n| keyed(n, key).with_id(entry(1000 + n, 0))).await;
+        stream.set_policy(keep(0)).await.unwrap();
+        stream.sweep().await.unwrap();
+        let folded = stream.fold::<Digest<5>>().snapshot_every(10).await.unwrap();
+        assert_eq!(Vec::from_iter(folded.state.0.keys()), [key]);
+        assert!(!files(world.archive.path(), "/snapshots/").is_empty());
+        stream.remove().await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -307,6 +328,18 @@ async fn racing_commands_each_decide_on_the_latest_state() {
     };
     assert_eq!(futures::future::join_all((0..4).map(race)).await.iter().sum::<u64>(), 100);
     assert_eq!(stream.entity::<Counter>("c").load().await.unwrap().state.0, 100);
+}
+
+#[tokio::test]
+async fn a_command_that_loses_its_last_attempt_is_a_conflict() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(5).key_field("k")).await.unwrap();
+    let counter = stream.entity::<Counter>("c").max_attempts(1);
+    let outcomes = futures::future::join_all((0..8).map(|_| counter.execute(&100))).await;
+    let lost: Vec<_> = outcomes.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.kind())).collect();
+    assert!(!lost.is_empty() && lost.iter().all(|kind| *kind == ErrorKind::Conflict), "{lost:?}");
+    assert_eq!(counter.load().await.unwrap().state.0, 8 - lost.len() as u64);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -132,7 +132,7 @@ enum Source {
 }
 
 /// Lays the wanted rows out as one page. `None` means that the columns contradict each other.
-fn assemble(batch: &RecordBatch, wanted: &Wanted) -> Option<Result<Vec<Event>>> {
+pub(super) fn assemble(batch: &RecordBatch, wanted: &Wanted) -> Option<Result<Vec<Event>>> {
     let [ms, seq, shapes, extras, fields @ ..] = batch.columns() else { return None };
     let (ms, seq) =
         (ms.as_primitive_opt::<UInt64Type>()?.values(), seq.as_primitive_opt::<UInt64Type>()?.values());

@@ -1,6 +1,10 @@
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 
+use super::decode::assemble;
 use super::{Encoded, Encoder, Footer, Wanted};
 use crate::event::{Event, PageBuilder, Span};
 use crate::id::{BrandedId, EntryId, Snowflake};
@@ -44,6 +48,40 @@ fn log() -> impl Strategy<Value = Vec<Event>> {
         1..40,
     )
     .prop_map(events)
+}
+
+/// Columns that are valid Parquet, but that no encoder of ours would write together.
+fn stray_columns() -> impl Strategy<Value = RecordBatch> {
+    let shape = r#"\[((null|"_id"|"a"|"id"|"~id"|"~json"|"~"|"other"|7),){0,4}(null|"a")?\]|.{0,4}"#;
+    let extra = r#"\[(\["(YQ==|fmpzb24=|!)?","(/w==|ew==|MA==)?"\],?){0,3}\]|.{0,4}"#;
+    let id = prop_oneof![Just((1_750_000_000_000, 1)), any::<(u64, u64)>()];
+    let text = |pattern: &'static str| proptest::option::weighted(0.9, pattern);
+    vec((id, [text(shape), text(extra), text(".{0,3}"), text("[0-9, {-]{0,4}")]), 1..3).prop_map(|rows| {
+        let ids = |half: fn((u64, u64)) -> u64| {
+            Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| half(row.0)))) as ArrayRef
+        };
+        let texts = (0..4).map(|place| {
+            Arc::new(StringArray::from_iter(rows.iter().map(|row| row.1[place].as_ref()))) as ArrayRef
+        });
+        let columns = [ids(|id| id.0), ids(|id| id.1)].into_iter().chain(texts);
+        RecordBatch::try_from_iter(["_ms", "_seq", "_shape", "_extra", "a", "~json"].into_iter().zip(columns))
+            .unwrap()
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(5000))]
+
+    #[test]
+    fn stray_columns_are_an_error_or_give_events_that_can_be_read(batch in stray_columns(), first_only: bool) {
+        let through = if first_only { EntryId::new(1_750_000_000_000, 1) } else { EntryId::MAX };
+        if let Some(Ok(events)) = assemble(&batch, &Wanted { through, ..Wanted::EVERYTHING }) {
+            prop_assert!(events.len() <= batch.num_rows());
+            for field in events.iter().flat_map(Event::fields) {
+                prop_assert!(field.json().is_none_or(|json| serde_json::from_str::<serde_json::Value>(json).is_ok()));
+            }
+        }
+    }
 }
 
 proptest! {

@@ -45,7 +45,7 @@ pub async fn act(role: &str) {
                 Ok(())
             }
             // Sweeps on demand take no lease, so archivers really do race.
-            _ => stream.sweep().await.map(drop),
+            _ => stream.sweep().await.map(|_| journal.write("swept")),
         };
         if let Err(error) = outcome {
             excuse(&error, &journal).await;

@@ -63,6 +63,7 @@ pub fn check(journal: &[String], log: &[Event]) -> Vec<String> {
                     log[..through(end)].iter().map(|event| (event.get("k"), event.id())).collect();
                 (6, digest(rows.into_values()) == found.parse::<u64>().unwrap())
             }
+            ["swept"] => continue,
             _ => (7, false),
         };
         if !holds {

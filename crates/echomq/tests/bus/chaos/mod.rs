@@ -119,15 +119,16 @@ async fn run(s3: &S3, seed: u64) -> (Vec<String>, Vec<echomq::Event>, Vec<String
     (Journal::lines(&journal), log, broken)
 }
 
-/// Waits until appends are being acknowledged and whole reads are finishing.
+/// Waits until every kind of actor is getting work done.
 async fn progress(journal: &Path) {
     let start = Journal::lines(journal).len();
-    let has = |kind| {
-        Journal::lines(journal)[start..]
-            .iter()
-            .any(|line| line.starts_with(kind) || line.starts_with("error"))
-    };
-    eventually("the actors to get on", async || has("ok") && has("read")).await;
+    for kind in ["ok", "read", "table", "handled", "swept"] {
+        let is_news = |line: &String| line.starts_with(kind) || line.starts_with("error");
+        eventually(&format!("a new {kind:?} line"), async || {
+            Journal::lines(journal)[start..].iter().any(is_news)
+        })
+        .await;
+    }
 }
 
 /// How many entries were ever added, and how many are left.
