@@ -82,10 +82,10 @@ fn print_targets(report: &Report) {
         ("group consume / JetStream", versus("group consume", "JetStream"), AtLeast(1.5)),
         (
             "archive replay / JetStream's replay",
-            value("echomq: archive replay") / jetstream_replay,
+            value("echomq: archive replay") / jetstream_replay.typical(),
             AtLeast(5.0),
         ),
-        ("archiving / top append rate", value("echomq: archiving") / top_append, AtLeast(1.5)),
+        ("archiving / top append rate", value("echomq: archiving") / top_append.typical(), AtLeast(1.5)),
         (
             "archive bytes / Valkey's memory",
             value("size in the archive") / value("size in Valkey"),

@@ -34,6 +34,11 @@ impl Rounds {
         self.spread().map_or(f64::NAN, |[_, median, _]| median)
     }
 
+    /// The median alone, to divide figures from other rounds by.
+    pub fn typical(self) -> Self {
+        Self(Vec::from_iter(self.spread().map(|[_, median, _]| median)))
+    }
+
     /// Whichever has the higher median.
     pub fn max(self, other: Self) -> Self {
         if self.clone().median() < other.clone().median() { other } else { self }

@@ -168,7 +168,7 @@ impl Run {
     }
 
     /// Left to itself, the kernel keeps a client and a server on one core in some runs and on two in others,
-    /// which changes a round trip threefold. So each placement is measured.
+    /// which changes the round trip. So each placement is measured.
     async fn latency(&mut self, task: &Task, valkey: &Valkey) -> Outcome {
         let (cores, stock) = (cores()?, valkey.client().await);
         let (first, last) = (cores[0], cores[cores.len() - 1]);
