@@ -48,7 +48,10 @@ impl Store {
             Some(("file", path)) if path.starts_with('/') => {
                 Self::folder(String::from_utf8_lossy(&crate::keys::unescape(path)).as_ref().as_ref(), options)
             }
-            Some(("s3", rest)) => Self::s3(rest, options),
+            Some(("s3", rest)) => {
+                let cache = options.cache.clone().map(|(folder, limit)| Cache::new(folder, limit));
+                Ok(Self { cache, ..Self::s3(rest, &options.settings)? })
+            }
             Some(_) => Err(error!(Invalid, "an archive is a folder, file:///PATH or s3://BUCKET/PREFIX")),
         }
     }
@@ -68,7 +71,7 @@ impl Store {
     }
 
     #[cfg(feature = "s3")]
-    fn s3(bucket_and_prefix: &str, options: &StoreOptions) -> Result<Self> {
+    fn s3(bucket_and_prefix: &str, settings: &[(String, String)]) -> Result<Self> {
         use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 
         let (bucket, prefix) = bucket_and_prefix.split_once('/').unwrap_or((bucket_and_prefix, ""));
@@ -89,19 +92,18 @@ impl Store {
             ..Default::default()
         };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-        for (name, value) in &options.settings {
+        for (name, value) in settings {
             builder = builder
                 .with_config(name.to_ascii_lowercase().parse().map_err(|cause| unusable(&cause))?, value);
         }
         let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint);
         let objects = Arc::new(builder.build().map_err(|cause| unusable(&cause))?);
         let url = format!("s3://{bucket}/{root}").trim_end_matches('/').to_owned();
-        let cache = options.cache.clone().map(|(folder, limit)| Cache::new(folder, limit));
-        Ok(Self { endpoint, cache, ..Self::over(objects, root, url) })
+        Ok(Self { endpoint, ..Self::over(objects, root, url) })
     }
 
     #[cfg(not(feature = "s3"))]
-    fn s3(_: &str, _: &StoreOptions) -> Result<Self> {
+    fn s3(_: &str, _: &[(String, String)]) -> Result<Self> {
         Err(error!(Invalid, "this build has no S3 support; enable the `s3` feature of echomq"))
     }
 
