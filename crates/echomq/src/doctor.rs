@@ -217,7 +217,7 @@ async fn stream(tiers: &Tiers, report: &mut Report) -> Result<()> {
         let message = format!("the group {} has lost events, last of all: {latest}", group.name);
         let remedy = "archive rather than discard, or let retention wait for groups; this stays on record \
                       until the group is removed";
-        report.add("groups", Severity::Warning, message, remedy);
+        report.add("groups", Severity::Problem, message, remedy);
     }
     if info.policy.is_none() {
         let message = "it has no policy now, so new events are neither archived nor trimmed";

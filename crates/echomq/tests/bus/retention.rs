@@ -270,6 +270,10 @@ async fn the_doctor_finds_what_loses_data_and_copes_without_config() {
     let lossy = stream.group("slow", echomq::Start::Existing).concurrency(100).allow_gaps().drain();
     lossy.run(|_| async {}).await.unwrap();
     assert_eq!(troubles(&bus).await, ["eviction", "persistence", "gaps", "groups", "sweeping"]);
+    let findings = bus.doctor().await.unwrap();
+    assert!(
+        findings.iter().any(|finding| (finding.check, finding.severity) == ("groups", Severity::Problem))
+    );
 
     let sound = World::on(Valkey::with(&["--appendonly", "yes"]).await).await;
     assert_eq!(troubles(&sound.bus().await).await, [""; 0]);
