@@ -8,15 +8,22 @@ groups:
         annotations:
           summary: No archiver is running, so memory grows and nothing new is archived.
       - alert: EmqArchiveBehind
-        expr: max by (stream) (emq_oldest_unarchived_seconds) > 300
+        # A policy with a delay of its own, as every pattern has, gets that much longer.
+        expr: >-
+          max by (stream) (emq_oldest_unarchived_seconds - emq_max_delay_seconds or emq_oldest_unarchived_seconds) > 300
         for: 2m
         annotations:
-          summary: "{{ $labels.stream }} has had events only in memory for over five minutes."
+          summary: "{{ $labels.stream }} has had events only in memory for five minutes too long."
       - alert: EmqSweepsFailing
         expr: sum by (stream) (increase(emq_sweep_errors_total[5m])) > 0
         for: 10m
         annotations:
           summary: "Sweeps of {{ $labels.stream }} keep failing. Run `emq doctor`."
+      - alert: EmqStoreRefusesWrites
+        expr: emq_store_writable == 0
+        for: 5m
+        annotations:
+          summary: The store takes no new files, as when its disk is full. Run `emq doctor`.
       - alert: EmqStreamsUnseen
         expr: emq_scrape_complete == 0
         for: 5m
@@ -31,6 +38,10 @@ groups:
         expr: max by (stream) (changes(emq_epoch[15m])) > 0
         annotations:
           summary: "The server lost {{ $labels.stream }}, and its newest events may be gone. See `emq info`."
+      - alert: EmqKeyGone
+        expr: max by (stream) (emq_key_gone) == 1 and max by (stream) (emq_key_gone offset 15m) == 0
+        annotations:
+          summary: "The key of {{ $labels.stream }} was deleted, has expired or was evicted. See `emq info`."
       - alert: EmqStreamGone
         # This fires after `emq rm` too, since a scrape cannot tell that from a wipe.
         expr: >-

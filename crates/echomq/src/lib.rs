@@ -28,7 +28,7 @@
 //! |---|---|
 //! | write | [`Stream::append`], [`Append`], [`NewEvent`] |
 //! | read and follow | [`Stream::read`], [`Events`], [`Window`] |
-//! | keep memory bounded | [`Policy`], [`Archiver`] |
+//! | keep memory bounded | [`Policy`], [`Bus::set_pattern_policy`], [`Archiver`] |
 //! | react | [`Group`], [`Worker`], [`Verdict`] |
 //! | derive state | [`Fold`], [`Table`], [`Decider`] |
 //!
@@ -78,15 +78,18 @@ pub use handler::{Backoff, Verdict};
 pub use jiff::Timestamp;
 pub use jobs::{DeadJob, Enqueued, Job, NewJob, Queue, QueueInfo, Worker};
 pub use log::{Append, Appended, Durability, Events, ReadCost};
-pub use maintenance::{Archiver, ArchiverHandle, Sweep};
+pub use maintenance::{Archiver, ArchiverHandle, StreamSummary, Sweep};
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::event::{Event, Field, NewEvent};
 pub use model::id::{At, BrandedId, EntryId, EventId, Gap, GapCause, Minter, Snowflake, Window};
 pub use model::items::Items;
 pub use model::keys::StreamName;
+pub use model::pattern::StreamPattern;
 pub use model::policy::Policy;
+pub use report::census::Census;
 pub use report::doctor::{Finding, Severity};
 pub use report::info::{SegmentInfo, StreamInfo};
+pub use report::listing::StreamPage;
 pub use state::{
     Decider, Entity, Fold, Folded, Folding, FromEvent, Given, Projection, Rows, Table, TableBuilder, Then,
 };
@@ -101,7 +104,7 @@ pub use valkey::{Claimed, Connector, Credentials, LocalServer, Socket, WIRE_VERS
 #[doc(hidden)]
 pub mod internal {
     pub use crate::groups::group_label;
-    pub use crate::model::metric_label::stream_label;
+    pub use crate::model::metric_label::{pattern_label, stream_label};
     pub use crate::model::text::lossless_text;
     pub use crate::model::time;
 

@@ -10,8 +10,8 @@ use crate::report::info;
 use crate::storage::sync;
 use crate::{
     Append, Attach, CursorInfo, DeadLetter, Decider, Entity, EventId, Events, Fold, Folding, Gap, Group,
-    GroupInfo, Handled, NewEvent, PendingEvent, Policy, SegmentInfo, Start, StreamInfo, StreamName, Sweep,
-    TableBuilder, Window, groups, maintenance,
+    GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo, Start, StreamInfo, StreamName,
+    Sweep, TableBuilder, Window, groups, maintenance,
 };
 
 /// One ordered log, across the server and the archive.
@@ -84,9 +84,22 @@ impl Stream {
         self.named(info::describe(&self.log.storage)).await
     }
 
-    /// Its policy, if it has one.
+    /// Its own policy, or else that of the longest [pattern](crate::Bus::set_pattern_policy) which covers it.
     pub async fn policy(&self) -> Result<Option<Policy>> {
-        Ok(self.named(sync::observe(&self.log.storage)).await?.policy().cloned())
+        let storage = &self.log.storage;
+        let policy = self
+            .named(async { sync::policy_in_force(storage, &sync::observe(storage).await?).await })
+            .await?;
+        Ok(policy.map(|policy| policy.given_by(None)))
+    }
+
+    /// One of its histories, of which the first is 1. Under a pattern, a key that is made again with earlier ids
+    /// begins a new one. An earlier history can only be read, as on an [offline](crate::BusBuilder::offline) bus.
+    pub async fn history(&self, number: u64) -> Result<Self> {
+        Ok(match self.named(sync::earlier_history(&self.log.storage, number)).await? {
+            Some(storage) => Self::new(Arc::new(Log::new(storage, Minter::default()))),
+            None => self.clone(),
+        })
     }
 
     /// Declares what stays in memory, and makes the stream if it is absent. Nothing moves until a sweep.
@@ -95,13 +108,14 @@ impl Stream {
         self.named(log::set_policy(&self.log.storage, &policy)).await
     }
 
-    /// Ends archiving and trimming. What is archived stays part of the log.
+    /// Removes its own policy, which ends archiving and trimming unless a pattern covers it. What is archived stays
+    /// part of the log. It fails with `Invalid` if the stream has only a pattern's policy.
     pub async fn remove_policy(&self) -> Result<()> {
         self.named(sync::set_policy(&self.log.storage, None)).await
     }
 
     /// Archives everything up to the top, trims by the policy, and saves where groups and cursors stand.
-    /// With no policy it neither archives nor trims.
+    /// With no policy it neither archives nor trims. A key that has gone is not made again.
     pub async fn sweep(&self) -> Result<Sweep> {
         self.named(maintenance::sweep(&self.log.storage)).await
     }

@@ -1,12 +1,14 @@
 //! `emq archive`: lists and checks a stream's segments, and binds a stream to its history or frees it.
 
-use echomq::{Attach, SegmentInfo, StreamName};
+use echomq::{Attach, StreamName};
 
+use super::archive_files;
+use super::target::StreamOrPattern;
 use crate::consent::Consent;
 use crate::context::Context;
-use crate::failure::{Result, failure};
-use crate::output::report::{Report, ReportFormat, print_list, report};
-use crate::output::{notice, progress, say};
+use crate::failure::Result;
+use crate::output::report::report;
+use crate::output::{notice, progress};
 
 /// A stream's Parquet segments
 #[derive(clap::Subcommand)]
@@ -14,10 +16,10 @@ use crate::output::{notice, progress, say};
 pub enum Archive {
     /// Print the committed segments, a path or URL a line
     #[command(after_help = "Example:\n  emq archive files shop/orders")]
-    Files(StreamArgument),
+    Files(StreamOrPattern),
     /// Print a DuckDB view over the committed segments, named after the stream
     #[command(after_help = "Example:\n  emq archive sql quakes > view.sql && duckdb -init view.sql")]
-    Sql(StreamArgument),
+    Sql(StreamOrPattern),
     /// Read every segment from the store, and check it
     #[command(after_help = "Example:\n  emq archive verify shop/orders --offline --archive s3://acme/events")]
     Verify(StreamArgument),
@@ -65,59 +67,14 @@ pub struct AttachOptions {
 impl Archive {
     pub async fn run(self, context: &Context) -> Result {
         match self {
-            Self::Files(StreamArgument { stream }) => print_files(&stream, context).await,
-            Self::Sql(StreamArgument { stream }) => print_view(&stream, context).await,
+            Self::Files(target) => archive_files::print_files(&target.target(), context).await,
+            Self::Sql(target) => archive_files::print_view(&target.target(), context).await,
             Self::Verify(StreamArgument { stream }) => verify(&stream, context).await,
             Self::Attach(options) => attach(options, context).await,
             Self::Accept(change) => accept_gaps(change, context).await,
             Self::Detach(change) => detach(change, context).await,
         }
     }
-}
-
-async fn print_files(name: &StreamName, context: &Context) -> Result {
-    let segments = context.existing_stream(name).await?.segments().await?;
-    if context.json {
-        let rows: Vec<_> = segments.iter().map(describe).collect();
-        return print_list(&rows, ReportFormat::Json);
-    }
-    segments.iter().try_for_each(|segment| say(&segment.url))
-}
-
-fn describe(segment: &SegmentInfo) -> Report {
-    report! {
-        url: segment.url,
-        first: segment.first,
-        last: segment.last,
-        events: segment.events,
-        bytes: segment.bytes,
-    }
-}
-
-/// The view lists its files one by one, because a pattern would also match retired files and orphans.
-async fn print_view(name: &StreamName, context: &Context) -> Result {
-    let segments = context.existing_stream(name).await?.segments().await?;
-    if segments.is_empty() {
-        return Err(failure!(
-            Failed,
-            "nothing of {name} is archived yet; give it a policy, then `emq sweep`"
-        ));
-    }
-    let view = view_name(&name.to_string()).replace('"', "\"\"");
-    say(format_args!("CREATE OR REPLACE VIEW \"{view}\" AS SELECT * FROM read_parquet(["))?;
-    for segment in &segments {
-        let url = segment.url.replace('\'', "''");
-        say(format_args!("  '{url}',"))?;
-    }
-    say("], union_by_name = true, hive_partitioning = false);")
-}
-
-/// Returns a stream's name without its queue or `key:`.
-fn view_name(stream_name: &str) -> &str {
-    if let Some(raw_key) = stream_name.strip_prefix("key:") {
-        return raw_key;
-    }
-    stream_name.rsplit('/').next().unwrap_or(stream_name)
 }
 
 async fn verify(name: &StreamName, context: &Context) -> Result {

@@ -20,10 +20,15 @@ impl Info {
     pub async fn run(self, context: &Context) -> Result {
         let info = context.existing_stream(&self.stream).await?.info().await?;
         if let Some(id) = info.maybe_lost_after {
-            notice(format_args!(
-                "the server lost this stream once, or it was attached again; events after {id} may have been lost with it"
-            ));
+            let cause = if info.is_gone {
+                "its key was deleted, has expired or was evicted"
+            } else {
+                "the server lost this stream once, or it was attached again"
+            };
+            notice(format_args!("{cause}; events after {id} may have been lost with it"));
         }
+        let describe_policy =
+            if info.pattern.is_some() { policy::describe_for_pattern } else { policy::describe };
         let tiers = report! {
             stream: self.stream.to_string(),
             key: String::from_utf8_lossy(self.stream.key()),
@@ -41,9 +46,14 @@ impl Info {
             watermark: info.watermark,
             swept: info.swept,
             maybe_lost_after: info.maybe_lost_after,
+            gone: info.is_gone,
+            history: info.history,
+            key_heads: info.key_heads,
+            key_heads_bytes: info.key_heads_bytes,
+            pattern: info.pattern,
         };
         tiers
-            .section("policy", info.policy.as_ref().map(policy::describe))
+            .section("policy", info.policy.as_ref().map(describe_policy))
             .list("gaps", info.gaps.iter().map(|gap| describe_gap(gap, &info.accepted_gaps)))
             .list("groups", info.groups.iter().map(group::describe))
             .print(context.report_format())

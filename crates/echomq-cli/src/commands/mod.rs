@@ -4,6 +4,7 @@
 
 mod append;
 mod archive;
+mod archive_files;
 mod completions;
 mod consume;
 mod cursor;
@@ -25,6 +26,7 @@ mod serve;
 mod stream_list;
 mod sweep;
 mod table;
+mod target;
 
 use crate::context::Context;
 use crate::failure::Result;

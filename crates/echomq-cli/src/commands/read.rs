@@ -41,6 +41,9 @@ pub struct Read {
     /// Go on from the place saved under this name, and save it as events are printed
     #[arg(long, value_name = "NAME")]
     cursor: Option<String>,
+    /// Read an earlier history of a key that a pattern has seen used again; the first is 1
+    #[arg(long, value_name = "N", conflicts_with_all = ["follow", "cursor"])]
+    history: Option<u64>,
     /// Go on where history is missing
     #[arg(long)]
     allow_gaps: bool,
@@ -101,7 +104,10 @@ impl Read {
         } else {
             context.existing_stream(&self.stream).await?
         };
-        let mut events = stream.read(window);
+        let mut events = match self.history {
+            Some(number) => stream.history(number).await?.read(window),
+            None => stream.read(window),
+        };
         if self.reverse {
             events = events.reverse();
         }

@@ -29,10 +29,10 @@ pub struct Serve {
     /// Speak RESP here: any Redis client's range reads then see archived history too
     #[arg(long, value_name = "ADDR")]
     resp: Option<String>,
-    /// How often to look at each stream
+    /// The least time between two sweeps of a stream, unless its events are many or at risk
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
     tick: Duration,
-    /// Archive an event once it is this old, which is about what losing the server can lose
+    /// Archive an event once it is this old, which is about what losing the server can lose; a policy's own wins
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = time::duration)]
     max_delay: Duration,
     /// error, warn, info or debug; with --json, logs are JSON

@@ -46,6 +46,12 @@ impl Report {
         self
     }
 
+    /// Adds the items of another report after its own.
+    pub fn and(mut self, more: Self) -> Self {
+        self.items.extend(more.items);
+        self
+    }
+
     pub fn section(mut self, name: &'static str, section: Option<Self>) -> Self {
         self.items.push((name, section.map_or(Item::Value(Value::Null), Item::Section)));
         self

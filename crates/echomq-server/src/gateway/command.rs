@@ -10,6 +10,10 @@ const LONGEST_NAME: usize = 12;
 pub(super) enum Command {
     Forward(Expected),
     Read(RangeRead),
+    /// An ordinary command that may make a stream. Its key is the word at this place.
+    MayMakeStream {
+        key_place: usize,
+    },
 }
 
 /// What the server will send for a command that was forwarded, and what that reply may change.
@@ -61,6 +65,8 @@ impl Command {
             b"XRANGE" => return RangeRead::parse_xrange(&words()).map(Self::Read),
             b"XREVRANGE" => return RangeRead::parse_xrevrange(&words()).map(Self::Read),
             b"XREAD" => return RangeRead::parse_xread(&words()).map(Self::Read),
+            b"XADD" => return Some(Self::MayMakeStream { key_place: 1 }),
+            b"XGROUP" => return Some(Self::MayMakeStream { key_place: 2 }),
             b"SELECT" => Expected::Select(parse_integer(arguments.next()?)?.try_into().ok()?),
             b"HELLO" => Expected::Hello,
             b"RESET" => Expected::Reset,

@@ -48,6 +48,11 @@ impl Databases {
         self.first.connector().socket().await
     }
 
+    /// Only the first bus can have an archiver. If the key is in another database, that finds nothing under it.
+    pub(super) fn notice_write(&self, key: &[u8]) {
+        self.first.notice_write(key);
+    }
+
     pub(super) async fn is_known_archived(&self, database: u32, name: &StreamName) -> bool {
         let archived = self.seen_archived.lock().await;
         archived.get(&(database, name.clone())).is_some_and(|seen| seen.elapsed() < REMEMBER_FOR)

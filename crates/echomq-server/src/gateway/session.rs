@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use echomq::Socket;
-use echomq::internal::resp::{ProtocolError, encode};
+use echomq::internal::resp::{ProtocolError, command_words, encode};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
@@ -48,7 +48,8 @@ pub(super) async fn run(client: TcpStream, server: Box<dyn Socket>, databases: &
     let mut first_pipeline = Pipeline::default();
     loop {
         let pipeline = std::mem::take(&mut first_pipeline);
-        let Some(pause) = flow_until_pause(&mut client, &mut server, &mut relay, pipeline).await? else {
+        let Some(pause) = flow_until_pause(&mut client, &mut server, &mut relay, pipeline, databases).await?
+        else {
             return Ok(());
         };
         match pause {
@@ -74,11 +75,12 @@ async fn flow_until_pause(
     server: &mut ServerOutput,
     relay: &mut Relay,
     first_pipeline: Pipeline,
+    databases: &Databases,
 ) -> io::Result<Option<Pause>> {
     let (expected_sender, expected) = mpsc::channel(MAX_EXPECTED);
     let mut relaying = pin!(relay.pass_replies(expected));
     let pause = tokio::select! {
-        pause = forward_commands(client, server, &expected_sender, first_pipeline) => pause?,
+        pause = forward_commands(client, server, &expected_sender, first_pipeline, databases) => pause?,
         ended = &mut relaying => return ended.map(|()| None),
     };
     // Closing the queue is what lets the relay finish, once it has passed on the last reply.
@@ -92,9 +94,10 @@ async fn forward_commands(
     server: &mut ServerOutput,
     expected_sender: &mpsc::Sender<Expected>,
     mut pipeline: Pipeline,
+    databases: &Databases,
 ) -> io::Result<Pause> {
     loop {
-        let pause = pipeline.fill_from(client);
+        let pause = pipeline.fill_from(client, databases);
         // The relay must know what to expect before the reply can arrive.
         for expected in pipeline.expected.drain(..) {
             expected_sender.send(expected).await.map_err(io::Error::other)?;
@@ -121,7 +124,8 @@ impl Pipeline {
     }
 
     /// Takes the commands that have arrived whole, and stops at one that needs a pause.
-    fn fill_from(&mut self, client: &mut ClientInput) -> Option<Pause> {
+    fn fill_from(&mut self, client: &mut ClientInput, databases: &Databases) -> Option<Pause> {
+        let mut last_noticed = Vec::new();
         while !self.is_full() {
             let command = match client.commands.peek() {
                 Ok(Some(command)) => command,
@@ -130,6 +134,16 @@ impl Pipeline {
             };
             match Command::classify(command) {
                 Command::Forward(expected) => self.add(command, expected),
+                Command::MayMakeStream { key_place } => {
+                    // A producer's pipeline mostly names one key again and again.
+                    if let Some(key) =
+                        command_words(command).nth(key_place).filter(|key| *key != last_noticed)
+                    {
+                        databases.notice_write(key);
+                        key.clone_into(&mut last_noticed);
+                    }
+                    self.add(command, Expected::Replies(1));
+                }
                 Command::Read(read) => {
                     let command = command.to_vec();
                     client.commands.take();

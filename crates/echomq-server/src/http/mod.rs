@@ -2,6 +2,7 @@
 
 mod access;
 mod console;
+mod gauges;
 mod health;
 mod metrics;
 mod server;

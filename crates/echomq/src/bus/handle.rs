@@ -1,20 +1,19 @@
 //! The handle on a server and its store.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::open_logs::OpenLogs;
 use crate::log::Log;
+use crate::maintenance::CurrentWatchlist;
 use crate::model::error::Result;
 use crate::model::id::Minter;
 use crate::model::keys::StreamName;
 use crate::model::tasks::lock;
-use crate::storage::sync::Catalog;
+use crate::report::{census, listing};
+use crate::storage::sync::{self, Catalog};
 use crate::valkey::Connector;
-use crate::{Archiver, Finding, Queue, Stream};
-
-/// Past this many streams, those with no handle left give up their writers and caches.
-const MAX_OPEN_STREAMS: usize = 1024;
+use crate::{Archiver, Census, Finding, Policy, Queue, Stream, StreamPage, StreamPattern};
 
 /// A server, and the store that its streams are archived in.
 ///
@@ -31,12 +30,18 @@ pub struct Bus(Arc<Shared>);
 struct Shared {
     catalog: Catalog,
     minter: Minter,
-    logs: Mutex<HashMap<StreamName, Arc<Log>>>,
+    logs: Mutex<OpenLogs>,
+    watchlist: CurrentWatchlist,
 }
 
 impl Bus {
     pub(super) fn new(catalog: Catalog, minter: Minter) -> Self {
-        Self(Arc::new(Shared { catalog, minter, logs: Mutex::default() }))
+        Self(Arc::new(Shared {
+            catalog,
+            minter,
+            logs: Mutex::default(),
+            watchlist: CurrentWatchlist::default(),
+        }))
     }
 
     /// A stream in a queue. It comes to be with its first event or policy.
@@ -56,12 +61,70 @@ impl Bus {
 
     /// Every stream on the server, and every one that the archive alone remembers.
     pub async fn streams(&self) -> Result<Vec<StreamName>> {
-        Ok(self.0.catalog.all_streams().await?.into_iter().collect())
+        Ok(self.0.catalog.all_streams().await?.into_keys().collect())
     }
 
     /// The streams that the server knows of. It asks nothing of the store, so it works while that is down.
     pub async fn live_streams(&self) -> Result<Vec<StreamName>> {
-        Ok(Catalog { store: None, ..self.0.catalog.clone() }.all_streams().await?.into_iter().collect())
+        Ok(Catalog { store: None, ..self.0.catalog.clone() }.all_streams().await?.into_keys().collect())
+    }
+
+    /// Up to `limit` of [`streams`](Self::streams) with their figures: those that match `pattern`, and come after
+    /// `after`. Beyond one listing, it asks the store only about the streams that the server does not have.
+    pub async fn list(
+        &self,
+        pattern: Option<&StreamPattern>,
+        after: Option<&StreamName>,
+        limit: usize,
+    ) -> Result<StreamPage> {
+        listing::list(&self.0.catalog, pattern, after, limit).await
+    }
+
+    /// The figures of every stream on the server, as far as they can be had now.
+    ///
+    /// While an [`archiver`](Self::archiver) of this bus is running, they come from its memory, at once.
+    /// Otherwise it scans the server's keys and reads each stream.
+    pub async fn census(&self) -> Census {
+        match self.0.watchlist.get() {
+            Some(watchlist) => census::from_archiver(&watchlist).await,
+            None => census::from_server(&self.0.catalog).await,
+        }
+    }
+
+    /// Gives this policy to every stream that matches the pattern, now or later. A stream's own policy wins,
+    /// and then the longest pattern. Nothing moves until a sweep, which also moves the stream to format 2.
+    ///
+    /// Unless the policy has a [`max_delay`](Policy::max_delay), that is [an hour](Policy::PATTERN_MAX_DELAY).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> echomq::Result<()> {
+    /// # let bus = echomq::Bus::ephemeral().await?;
+    /// let policy = echomq::Policy::archive().max_len(200);
+    /// bus.set_pattern_policy(&"rooms/*".parse()?, policy.clone()).await?;
+    /// assert_eq!(bus.stream("rooms", "lobby")?.policy().await?, Some(policy));
+    /// # Ok(()) }
+    /// ```
+    pub async fn set_pattern_policy(&self, pattern: &StreamPattern, policy: Policy) -> Result<()> {
+        Box::pin(sync::set_pattern_policy(&self.0.catalog, pattern, Some(&policy))).await.map(drop)
+    }
+
+    /// Removes a pattern's policy. What its streams have archived stays readable. False if it had none.
+    pub async fn remove_pattern_policy(&self, pattern: &StreamPattern) -> Result<bool> {
+        Box::pin(sync::set_pattern_policy(&self.0.catalog, pattern, None)).await
+    }
+
+    /// The patterns and their policies, with the one that wins first. After a wipe, this brings them back.
+    pub async fn pattern_policies(&self) -> Result<Vec<(StreamPattern, Policy)>> {
+        let patterns = sync::reconcile_patterns(&self.0.catalog).await?;
+        Ok(patterns.policies().map(|(pattern, policy)| (pattern.clone(), policy)).collect())
+    }
+
+    /// Tells this bus's running archiver that a stream is being written at this key. If a pattern covers the key,
+    /// it is then found at once, and not by the next scan. This is only a hint, and sends no request.
+    pub fn notice_write(&self, key: &[u8]) {
+        if let Some(watchlist) = self.0.watchlist.get() {
+            watchlist.notice(key);
+        }
     }
 
     /// The names of the queues that have had jobs.
@@ -71,7 +134,7 @@ impl Bus {
 
     /// A background task, not yet started, that sweeps every stream with a policy.
     pub fn archiver(&self) -> Archiver {
-        Archiver::new(self.0.catalog.clone())
+        Archiver::new(self.0.catalog.clone(), self.0.watchlist.clone())
     }
 
     /// Checks the server, the store and each stream with a policy for what silently loses data.
@@ -89,16 +152,9 @@ impl Bus {
         self.0.catalog.store.as_ref().map(|store| &*store.url)
     }
 
-    /// All handles on one stream share a log, so that their appends share a writer and keep their order.
     fn log(&self, name: StreamName) -> Arc<Log> {
-        let mut logs = lock(&self.0.logs);
-        if logs.len() >= MAX_OPEN_STREAMS && !logs.contains_key(&name) {
-            logs.retain(|_, log| Arc::strong_count(log) > 1);
-        }
-        let open = |name: &StreamName| {
-            Arc::new(Log::new(self.0.catalog.storage(name.clone()), self.0.minter.clone()))
-        };
-        Arc::clone(logs.entry(name).or_insert_with_key(open))
+        lock(&self.0.logs)
+            .open(name, |name| Log::new(self.0.catalog.storage(name.clone()), self.0.minter.clone()))
     }
 }
 

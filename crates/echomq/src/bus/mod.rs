@@ -2,6 +2,7 @@
 
 mod builder;
 mod handle;
+mod open_logs;
 
 pub use builder::BusBuilder;
 pub use handle::Bus;

@@ -1,20 +1,24 @@
 //! The public handles on the background archiver.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::scheduler;
 use super::settings::Settings;
+use super::watchlist::{CurrentWatchlist, Watchlist};
+use super::{discovery, scheduler};
 use crate::model::error::{Result, task_failed};
 use crate::storage::sync::Catalog;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_secs(86_400);
 
-/// Sweeps every stream that has a policy, on a tick. Any number may run, in any processes.
+/// Sweeps every stream that has a policy, its own or a pattern's. Any number may run, in any processes.
+///
+/// Its cost follows the work: a stream is looked at when it changes, and an idle one hardly at all.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> echomq::Result<()> {
@@ -29,14 +33,16 @@ const LONGEST_TICK: Duration = Duration::from_secs(86_400);
 pub struct Archiver {
     catalog: Catalog,
     settings: Settings,
+    current_watchlist: CurrentWatchlist,
 }
 
 impl Archiver {
-    pub(crate) fn new(catalog: Catalog) -> Self {
-        Self { catalog, settings: Settings::default() }
+    pub(crate) fn new(catalog: Catalog, current_watchlist: CurrentWatchlist) -> Self {
+        Self { catalog, settings: Settings::default(), current_watchlist }
     }
 
-    /// How often each stream is looked at. The default is a second.
+    /// The least time between two sweeps of a stream, unless its events are many or at risk. It also paces the
+    /// search for new streams. The default is a second.
     pub fn tick(mut self, tick: Duration) -> Self {
         self.settings.tick = tick.clamp(SHORTEST_TICK, LONGEST_TICK);
         self
@@ -44,6 +50,8 @@ impl Archiver {
 
     /// The age at which an event is due to be archived. It is about how much history the loss of the
     /// server can cost, and how much work groups and cursors then repeat. The default is a minute.
+    ///
+    /// A policy's own [`max_delay`](crate::Policy::max_delay) wins, and a pattern always has one.
     pub fn max_delay(mut self, max_delay: Duration) -> Self {
         self.settings.max_delay = max_delay;
         self
@@ -58,7 +66,15 @@ impl Archiver {
     /// Starts it on the current runtime. It reports failures through `tracing` and `metrics`, and keeps trying.
     pub fn spawn(self) -> ArchiverHandle {
         let stop = CancellationToken::new();
-        let task = tokio::spawn(scheduler::run(self.catalog, self.settings, stop.clone()));
+        let (watchlist, found) = Watchlist::new(self.catalog);
+        self.current_watchlist.set(&watchlist);
+        let scheduling = scheduler::run(Arc::clone(&watchlist), found, self.settings, stop.clone());
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                () = scheduling => {}
+                () = discovery::run(&watchlist, &self.settings) => {}
+            }
+        });
         ArchiverHandle { stop, task: AbortOnDropHandle::new(task) }
     }
 }

@@ -50,6 +50,10 @@ impl GapDetector {
         self.read_through
     }
 
+    pub(super) fn has_gaps(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
     /// Counts a page of `entries` entries, which starts with `first_id` and covers the ids through `end`.
     /// `live_state` must have been read behind the page, unless the quick check has shown the page to be whole.
     pub(super) fn take_page(

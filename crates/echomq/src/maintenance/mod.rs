@@ -4,11 +4,13 @@
 //!
 //! | file | decides |
 //! |---|---|
-//! | `discovery` | which streams the background archiver looks after |
-//! | `scheduler`, `stream_archiver`, `urgency` | when each of them is swept |
+//! | `discovery/` | which streams the background archiver watches |
+//! | `scheduler/` | when it looks at each of them, and what work it then starts |
 //! | `sweep`, `volume_maintenance` | the order of the actions in a sweep |
+//! | `slices`, `tail_reader` | which entries go into each segment |
 //! | `by_hand` | what must be archived before an operator accepts gaps or detaches a stream |
 //! | `actions/` | what each action does |
+//! | `summary`, `watchlist` | what is known of the streams without asking the store |
 
 mod actions;
 mod archiver;
@@ -19,12 +21,16 @@ mod outcome;
 mod scheduler;
 mod settings;
 mod slices;
-mod stream_archiver;
+mod summary;
 mod sweep;
-mod urgency;
+mod tail_reader;
 mod volume_maintenance;
+mod watchlist;
 
 pub use archiver::{Archiver, ArchiverHandle};
 pub(crate) use by_hand::{accept_gaps, detach};
 pub use outcome::Sweep;
+pub use summary::StreamSummary;
+pub(crate) use summary::summarize;
 pub(crate) use sweep::{preview_sweep, sweep};
+pub(crate) use watchlist::{CurrentWatchlist, ListedStream, Watchlist};

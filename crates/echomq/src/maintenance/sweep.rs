@@ -1,6 +1,7 @@
 //! A sweep: archive everything up to the top, trim by the policy, save the positions, and tidy the volume.
 
-use super::actions::archive::{Archived, archive};
+use super::actions::archive::{Archived, archive, has_unarchived};
+use super::actions::close::close;
 use super::actions::trim::trim;
 use super::outcome::Sweep;
 use super::volume_maintenance::VolumeMaintenance;
@@ -9,14 +10,21 @@ use crate::model::id::EntryId;
 use crate::model::policy::Policy;
 use crate::model::retry::Retry;
 use crate::storage::sync::{
-    StorageView, StreamStorage, count_unarchived, have_positions_moved, observe, reconcile, save_positions,
+    AbsentStream, StorageView, StreamStorage, apply_patterns, count_unarchived, have_positions_moved,
+    observe, policy_in_force, reconcile_unless_gone, save_positions, wait_for_tail_reader,
 };
 
 /// Sweeps a stream for a caller who is waiting.
 #[tracing::instrument(level = "debug", skip_all, fields(stream = %storage.name()))]
 pub(crate) async fn sweep(storage: &StreamStorage) -> Result<Sweep> {
+    apply_patterns(storage, AbsentStream::Leave).await?;
     let done = archive_and_trim(storage).await?;
-    if have_positions_moved(storage, &reconcile(storage).await?).await? {
+    let view = reconcile_unless_gone(storage).await?;
+    if view.is_gone() {
+        close(storage, &view).await?;
+        return Ok(done);
+    }
+    if have_positions_moved(storage, &view).await? {
         save_positions(storage).await?;
     }
     VolumeMaintenance::ON_DEMAND.run(storage).await?;
@@ -53,12 +61,18 @@ async fn try_archive_and_trim(storage: &StreamStorage, done: &mut Sweep) -> Resu
 /// Returns the view that the last try began with.
 async fn archive_to_top(storage: &StreamStorage, done: &mut Sweep) -> Result<StorageView> {
     let mut retry = Retry::for_race();
-    let mut view = reconcile(storage).await?;
+    let mut view = reconcile_unless_gone(storage).await?;
     let top_at_start = view.live_state.top;
 
     loop {
         let archives = view.policy().is_some_and(|policy| !policy.get_discard());
-        if !archives || archive(storage, &view, done).await? == Archived::Everything {
+        if !archives || view.is_gone() {
+            return Ok(view);
+        }
+        // Going first would record as a gap what the tail reader holds, and would cost it that very slice.
+        if view.live_state.has_tail_reader && has_unarchived(&view.live_state, &view.manifest) {
+            wait_for_tail_reader(storage, &view).await?;
+        } else if archive(storage, &view, done).await? == Archived::Everything {
             return Ok(view);
         }
 
@@ -68,7 +82,7 @@ async fn archive_to_top(storage: &StreamStorage, done: &mut Sweep) -> Result<Sto
         }
         retry.after_lost_race().await?;
 
-        view = reconcile(storage).await?;
+        view = reconcile_unless_gone(storage).await?;
         let rival_has_done_the_work = view.manifest.last_archived_id() >= top_at_start;
         if rival_has_done_the_work {
             return Ok(view);
@@ -84,7 +98,8 @@ fn has_archived_past(storage: &StreamStorage, id: EntryId) -> bool {
 /// Returns what a sweep would do now under `policy`, or else under the stream's own. It writes nothing.
 pub(crate) async fn preview_sweep(storage: &StreamStorage, policy: Option<&Policy>) -> Result<Sweep> {
     let view = observe(storage).await?;
-    let Some(policy) = policy.or(view.policy()) else {
+    let in_force = if policy.is_none() { policy_in_force(storage, &view).await? } else { None };
+    let Some(policy) = policy.or(in_force.as_ref()) else {
         return Ok(Sweep::default());
     };
     policy.check()?;

@@ -14,9 +14,15 @@ use crate::model::error::{Result, error};
 
 /// The stream's history has been detached from its key.
 pub(crate) const DETACH: &str = "detach";
+/// Its policy has come from a pattern, so its key may be used again for a new history.
+pub(crate) const PATTERN: &str = "pattern";
+/// Its policy has had a `max_delay` of its own.
+pub(crate) const MAX_DELAY: &str = "max_delay";
+/// Its key has gone, and our state for it may have been dropped from the server.
+pub(crate) const CLOSE: &str = "close";
 
 /// The features that this release knows. `stream_state.lua` has the same list.
-pub(crate) const KNOWN_FEATURES: [&str; 1] = [DETACH];
+pub(crate) const KNOWN_FEATURES: [&str; 4] = [DETACH, PATTERN, MAX_DELAY, CLOSE];
 
 /// Fields that a later release has written, which are written back as they were.
 pub(crate) type UnknownFields = BTreeMap<String, serde_json::Value>;
@@ -34,6 +40,10 @@ pub(crate) struct Needs {
 impl Needs {
     pub(crate) fn for_reading(feature: &str) -> Self {
         Self { read: [feature.to_owned()].into(), write: BTreeSet::new() }
+    }
+
+    pub(crate) fn for_writing(feature: &str) -> Self {
+        Self { read: BTreeSet::new(), write: [feature.to_owned()].into() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

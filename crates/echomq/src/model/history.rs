@@ -76,6 +76,23 @@ impl fmt::Display for CommitNumber {
     }
 }
 
+/// The size of a volume as of one commit. The server keeps a copy, so that a listing need not ask the store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ArchiveTotals {
+    pub(crate) commit: CommitNumber,
+    pub(crate) events: u64,
+    pub(crate) bytes: u64,
+    pub(crate) gaps: GapTotals,
+}
+
+/// These change whenever a volume's gaps do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GapTotals {
+    pub(crate) count: u64,
+    pub(crate) lost_events: u64,
+    pub(crate) last_end: EntryId,
+}
+
 /// A range of archived events that a server was found to lack, most often after a failover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Repair {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
@@ -11,6 +11,10 @@ use crate::model::id::{EntryId, EventId, Snowflake};
 
 /// The key of the version fence.
 pub(crate) const FENCE: &str = "{emq}:version";
+/// The key of the pattern policies. It lies in the fence's slot, and under the prefix that ACLs already allow.
+pub(crate) const PATTERNS: &str = "emq:{emq}:patterns";
+/// The key that a running archiver keeps alive.
+pub(crate) const ARCHIVER_HEARTBEAT: &str = "emq:{emq}:archiver";
 
 const CLUSTER_SLOTS: u16 = 16384;
 const MAX_NAME_BYTES: usize = 128;
@@ -50,10 +54,19 @@ fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     (close > 0).then_some(&rest[..close])
 }
 
-/// Returns the smallest number whose digits hash to this slot. Every slot has one below 110,000.
-fn hash_tag_for(wanted_slot: u16) -> u32 {
+/// For each slot, the smallest number whose digits hash to it. Every slot has one below 110,000.
+static HASH_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![0; usize::from(CLUSTER_SLOTS)];
     let mut digits = itoa::Buffer::new();
-    (0u32..).find(|&number| slot(digits.format(number).as_bytes()) == wanted_slot).unwrap_or_default()
+    for number in (0..110_000).rev() {
+        tags[usize::from(slot(digits.format(number).as_bytes()))] = number;
+    }
+    tags
+});
+
+/// Returns whether a key lies where we name the keys. That includes the streams of queues.
+pub(crate) fn is_own_key(key: &[u8]) -> bool {
+    key.starts_with(b"emq:{") || key.starts_with(b"{emq}")
 }
 
 /// Writes any bytes as text that is safe inside a key.
@@ -102,7 +115,7 @@ impl StreamName {
         self.queue_and_name().map(|(queue, _)| queue)
     }
 
-    fn queue_and_name(&self) -> Option<(&str, &str)> {
+    pub(crate) fn queue_and_name(&self) -> Option<(&str, &str)> {
         let (queue, name) = str::from_utf8(&self.0).ok()?.strip_prefix("emq:{")?.split_once("}:stream:")?;
         (is_valid_name(queue) && is_valid_name(name)).then_some((queue, name))
     }
@@ -179,7 +192,7 @@ impl StreamKeys {
             String::from_utf8_lossy(name.key()).into_owned()
         } else {
             // A raw key's name is not ours to choose, so our keys take a hash tag that lands in its slot.
-            format!("emq:{{{}}}:raw:{}", hash_tag_for(slot), escape(name.key()))
+            format!("emq:{{{}}}:raw:{}", HASH_TAGS[usize::from(slot)], escape(name.key()))
         };
         Self { name, slot, branded, prefix }
     }
@@ -220,6 +233,11 @@ mod tests {
             assert_eq!(slot(keys.state_key("meta").as_bytes()), slot(key));
             assert_eq!(StreamName::from_meta_key(keys.state_key("meta").as_bytes()), Some(keys.name));
         }
+    }
+
+    #[test]
+    fn every_slot_has_a_hash_tag() {
+        assert!((0..).zip(&*HASH_TAGS).all(|(wanted, tag)| slot(tag.to_string().as_bytes()) == wanted));
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! A name is any bytes, and a label is text. Prometheus drops a series whose labels repeat another's.
 
 use crate::model::keys::StreamName;
+use crate::model::pattern::StreamPattern;
+use crate::model::policy::Policy;
 
 /// Returns the label of a stream, which for any ordinary name is that name.
 pub fn stream_label(name: &StreamName) -> String {
@@ -10,6 +12,16 @@ pub fn stream_label(name: &StreamName) -> String {
         Some(_) => label(name.to_string().as_bytes()),
         None => label(&[b"key:", name.key()].concat()),
     }
+}
+
+/// Returns the label under which all of a pattern's streams are summed.
+pub fn pattern_label(pattern: &StreamPattern) -> String {
+    label(pattern.as_str().as_bytes())
+}
+
+/// Returns the label under which the work on a stream with this policy is counted.
+pub(crate) fn counter_label(name: &StreamName, policy: Option<&Policy>) -> String {
+    policy.and_then(Policy::pattern).map_or_else(|| stream_label(name), pattern_label)
 }
 
 pub(crate) fn label(name: &[u8]) -> String {

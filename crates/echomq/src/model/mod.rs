@@ -5,11 +5,14 @@ pub(crate) mod event;
 pub(crate) mod format;
 #[cfg(test)]
 pub(crate) mod fuzzing;
+pub(crate) mod glob;
 pub(crate) mod history;
 pub(crate) mod id;
 pub(crate) mod items;
 pub(crate) mod keys;
 pub(crate) mod metric_label;
+pub(crate) mod pattern;
+pub(crate) mod pattern_set;
 pub(crate) mod policy;
 pub(crate) mod positions;
 pub(crate) mod retry;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::error::{Result, error};
-use crate::model::format::UnknownFields;
+use crate::model::format::{self, Needs, UnknownFields};
+use crate::model::pattern::StreamPattern;
 
 /// What of a stream stays in memory, and what becomes of the rest.
 ///
@@ -27,6 +28,10 @@ pub struct Policy {
     pass_groups: bool,
     key_field: Option<String>,
     archive_for_ms: Option<u64>,
+    max_delay_ms: Option<u64>,
+    /// The pattern that a stream has this policy from. Users are never given a policy that has one.
+    #[serde(skip)]
+    pattern: Option<StreamPattern>,
     /// The options of a later release. Only [`stored`] reads and writes them.
     #[serde(skip)]
     unknown: UnknownFields,
@@ -37,6 +42,9 @@ fn millis(duration: Option<Duration>) -> Option<u64> {
 }
 
 impl Policy {
+    /// The [`max_delay`](Self::max_delay) of a pattern's streams, unless its policy sets one.
+    pub const PATTERN_MAX_DELAY: Duration = Duration::from_secs(3600);
+
     /// Events go to the archive, and leave memory only once they are there.
     pub fn archive() -> Self {
         Self::default()
@@ -97,6 +105,15 @@ impl Policy {
         Self { archive_for_ms: millis(age.into()), ..self }
     }
 
+    /// The age at which an event is due to be archived, in place of the [archiver's](crate::Archiver::max_delay).
+    /// A longer one costs fewer requests to the store, and more events if the server or the key is lost.
+    ///
+    /// This moves the stream to format 2, which the first release refuses.
+    #[must_use]
+    pub fn max_delay(self, delay: impl Into<Option<Duration>>) -> Self {
+        Self { max_delay_ms: millis(delay.into()), ..self }
+    }
+
     /// See [`discarding`](Self::discarding).
     pub fn get_discard(&self) -> bool {
         self.discard
@@ -137,6 +154,36 @@ impl Policy {
         self.archive_for_ms.map(Duration::from_millis)
     }
 
+    /// See [`max_delay`](Self::max_delay).
+    pub fn get_max_delay(&self) -> Option<Duration> {
+        self.max_delay_ms.map(Duration::from_millis)
+    }
+
+    /// Returns the delay that takes the place of the archiver's, if any does.
+    pub(crate) fn own_max_delay(&self) -> Option<Duration> {
+        self.get_max_delay().or(self.pattern.as_ref().map(|_| Self::PATTERN_MAX_DELAY))
+    }
+
+    pub(crate) fn pattern(&self) -> Option<&StreamPattern> {
+        self.pattern.as_ref()
+    }
+
+    pub(crate) fn given_by(self, pattern: Option<StreamPattern>) -> Self {
+        Self { pattern, ..self }
+    }
+
+    /// Returns what a client must know so as not to mishandle a stream with this policy.
+    pub(crate) fn needs(&self) -> Needs {
+        let mut needs = Needs::default();
+        if self.pattern.is_some() {
+            needs.extend(&Needs::for_reading(format::PATTERN));
+        }
+        if self.max_delay_ms.is_some() {
+            needs.extend(&Needs::for_writing(format::MAX_DELAY));
+        }
+        needs
+    }
+
     /// Returns this policy with the options of `present` that only a later release can set or remove.
     pub(crate) fn keeping_unknown_options(&self, present: Option<&Self>) -> Self {
         Self { unknown: present.map(|policy| policy.unknown.clone()).unwrap_or_default(), ..self.clone() }
@@ -158,25 +205,27 @@ impl Policy {
 pub(crate) mod stored {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use super::{Policy, UnknownFields};
+    use super::{Policy, StreamPattern, UnknownFields};
 
-    #[derive(Serialize, Deserialize)]
+    #[derive(Clone, Debug, Serialize, Deserialize)]
     pub(crate) struct StoredPolicy {
         #[serde(flatten)]
         known: Policy,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pattern: Option<StreamPattern>,
         #[serde(flatten)]
         unknown: UnknownFields,
     }
 
     impl From<&Policy> for StoredPolicy {
         fn from(policy: &Policy) -> Self {
-            Self { known: policy.clone(), unknown: policy.unknown.clone() }
+            Self { known: policy.clone(), pattern: policy.pattern.clone(), unknown: policy.unknown.clone() }
         }
     }
 
     impl From<StoredPolicy> for Policy {
         fn from(stored: StoredPolicy) -> Self {
-            Self { unknown: stored.unknown, ..stored.known }
+            Self { pattern: stored.pattern, unknown: stored.unknown, ..stored.known }
         }
     }
 

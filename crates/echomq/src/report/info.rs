@@ -8,6 +8,7 @@ use crate::log;
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, EventId, Gap};
 use crate::model::keys::StreamName;
+use crate::model::pattern::StreamPattern;
 use crate::model::policy::Policy;
 use crate::storage::sync::{self, StorageView, StreamStorage, SyncStatus};
 
@@ -41,13 +42,23 @@ pub struct StreamInfo {
     pub oldest_unarchived: Option<EventId>,
     /// Its policy.
     pub policy: Option<Policy>,
+    /// The pattern that it has that policy from, unless the policy is its own.
+    pub pattern: Option<StreamPattern>,
+    /// The number of its present [history](crate::Stream::history). The first is 1.
+    pub history: u64,
+    /// Whether its key was deleted, has expired or was evicted. Its history can still be read.
+    pub is_gone: bool,
+    /// How many keys have a head in the server's memory, if it has a [key field](Policy::key_field).
+    pub key_heads: u64,
+    /// An estimate of the memory that those take, if the server can tell.
+    pub key_heads_bytes: Option<u64>,
     /// The store that holds its history.
     pub archive_url: Option<String>,
     /// Ranges from which events were lost before they were archived.
     pub gaps: Vec<Gap>,
     /// Those of them that have been [accepted](crate::Stream::accept_gaps).
     pub accepted_gaps: Vec<Gap>,
-    /// Set if the server lost the stream and it came back from the archive. Events appended between
+    /// Set if the server has lost the stream, or its key has gone, at any time. Events appended between
     /// this id and that loss may be gone.
     pub maybe_lost_after: Option<EntryId>,
     /// A random name for this life of its key, if it has a policy. It changes when the server loses the stream.
@@ -118,6 +129,11 @@ pub(crate) async fn describe_view(storage: &StreamStorage, view: &StorageView) -
         Some(gap) => Some(gap),
         None => log::unrecorded_hole(storage, view).await?,
     };
+    let policy = sync::policy_in_force(storage, view).await?;
+    let has_key_heads =
+        live_state.exists && policy.as_ref().is_some_and(|policy| policy.get_key_field().is_some());
+    let (key_heads, key_heads_bytes) =
+        if has_key_heads { storage.live.measure_key_heads().await? } else { (0, Some(0)) };
     Ok(StreamInfo {
         name: storage.name().clone(),
         live: live_state.length,
@@ -131,14 +147,19 @@ pub(crate) async fn describe_view(storage: &StreamStorage, view: &StorageView) -
         last_archived: manifest.last_archived,
         watermark: manifest.last_archived.and_then(|id| id.entry().successor()),
         oldest_unarchived,
-        policy: view.policy().cloned(),
+        pattern: policy.as_ref().and_then(Policy::pattern).cloned(),
+        policy: policy.map(|policy| policy.given_by(None)),
+        history: manifest.earlier_histories + 1,
+        is_gone: !live_state.exists && (view.is_gone() || manifest.is_closed),
+        key_heads,
+        key_heads_bytes,
         archive_url: volume.map(|volume| volume.store.url.clone()),
         gaps: manifest.gaps.iter().cloned().chain(unrecorded_gap).collect(),
         accepted_gaps: match volume {
             Some(volume) => volume.accepted_gaps(manifest).await?,
             None => Vec::new(),
         },
-        maybe_lost_after: if awaits_restoring {
+        maybe_lost_after: if awaits_restoring || manifest.is_closed {
             Some(manifest.last_archived_id())
         } else {
             manifest.restored_after

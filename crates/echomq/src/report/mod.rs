@@ -1,4 +1,6 @@
-//! Reports for operators. None of them changes a stream.
+//! Reports on streams, servers and stores. None of them changes a stream.
 
+pub(crate) mod census;
 pub(crate) mod doctor;
 pub(crate) mod info;
+pub(crate) mod listing;

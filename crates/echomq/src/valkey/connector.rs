@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 use super::command::Command;
 use super::credentials::CredentialSource;
 use super::dialer::Dialer;
@@ -14,6 +16,7 @@ use super::server_url::ServerUrl;
 use super::shared_connection::{ConnectionId, SendFailure, SharedConnection};
 use super::tls::TlsFiles;
 use super::topology::Topology;
+use super::tracker::Trackers;
 use crate::model::error::{Error, Result, error};
 use crate::model::keys::{self, FENCE};
 use crate::model::retry::Retry;
@@ -35,6 +38,9 @@ use crate::model::retry::Retry;
 #[derive(Clone)]
 pub struct Connector {
     pub(super) topology: Arc<Topology>,
+    pub(super) trackers: Arc<Trackers>,
+    /// The one follower that holds this may wait on a connection of its own.
+    pub(crate) right_to_block: Arc<Semaphore>,
     /// A server that is to stay up for as long as anything could use it.
     _owned_server: Option<Arc<dyn Send + Sync>>,
 }
@@ -68,7 +74,17 @@ impl Connector {
         timeout: Duration,
     ) -> Result<Self> {
         let dialer = Dialer::new(url.tls, tls, credentials, timeout)?;
-        Ok(Self { topology: Arc::new(Topology::new(url, dialer)), _owned_server: None })
+        Ok(Self {
+            topology: Arc::new(Topology::new(url, dialer)),
+            trackers: Arc::default(),
+            right_to_block: Arc::new(Semaphore::new(1)),
+            _owned_server: None,
+        })
+    }
+
+    /// Returns a connector for the same database that refuses everything, as an offline bus's does.
+    pub(crate) fn without_servers(&self) -> Result<Self> {
+        Self::new(self.server_url().clone().without_servers(), &TlsFiles::default(), None, self.timeout())
     }
 
     /// Keeps `server` alive until the last clone of this connector is dropped.

@@ -23,6 +23,8 @@ mod slot_map;
 mod tls;
 mod topology;
 mod torn_file;
+mod tracker;
+mod tracking;
 mod verbs;
 
 pub(crate) use args::Args;
@@ -42,4 +44,5 @@ pub(crate) use script::Script;
 pub(crate) use server_url::ServerUrl;
 pub(crate) use shared_connection::{ConnectionId, SharedConnection};
 pub(crate) use tls::TlsFiles;
+pub(crate) use tracker::Bell;
 pub use verbs::Claimed;

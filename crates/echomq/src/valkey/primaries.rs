@@ -34,17 +34,29 @@ impl Connector {
         let mut found = BTreeSet::new();
         let mut cursor = 0;
         loop {
-            let mut scan = Command::read("SCAN").arg(cursor).args(["MATCH", pattern, "COUNT", "2000"]);
-            if let Some(kind) = kind {
-                scan = scan.args(["TYPE", kind]);
-            }
-            let [next, keys] = self.call(shard, scan).await?.tuple()?;
-            found.extend(keys.list(Value::bytes)?);
-            cursor = next.count()?;
+            let (next, keys) = self.scan_step(shard, cursor, pattern, kind).await?;
+            found.extend(keys);
+            cursor = next;
             if cursor == 0 {
                 return Ok(found);
             }
         }
+    }
+
+    /// Looks at some of a primary's keys. Returns the next cursor, which is 0 at the end, and those that match.
+    pub(crate) async fn scan_step(
+        &self,
+        shard: Route,
+        cursor: u64,
+        pattern: &str,
+        kind: Option<&str>,
+    ) -> Result<(u64, Vec<Bytes>)> {
+        let mut scan = Command::read("SCAN").arg(cursor).args(["MATCH", pattern, "COUNT", "2000"]);
+        if let Some(kind) = kind {
+            scan = scan.args(["TYPE", kind]);
+        }
+        let [next, keys] = self.call(shard, scan).await?.tuple()?;
+        Ok((next.count()?, keys.list(Value::bytes)?))
     }
 
     /// Like [`scan_shard`](Self::scan_shard), on every primary.
@@ -70,6 +82,11 @@ impl Connector {
             total += Value::Bytes(used.into()).count()?;
         }
         Ok(total)
+    }
+
+    /// Names the primary that last held a slot, without asking anyone. The name is empty if none is known.
+    pub(crate) fn last_known_shard(&self, slot: u16) -> String {
+        self.topology.last_known_primary_of(slot).map(|address| address.to_string()).unwrap_or_default()
     }
 
     pub(crate) async fn shard_address(&self, shard: Route) -> Result<String> {

@@ -51,7 +51,7 @@ impl SendFailure {
 /// Names one shared connection, and never repeats in this process.
 ///
 /// A new connection may lead to a server that has lost recent writes, so callers compare these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ConnectionId(u64);
 
 /// What a connection has learnt of the version fence. Each value allows more than the one before.

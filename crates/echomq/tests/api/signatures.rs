@@ -517,3 +517,49 @@ pub fn positions(cursor_info: CursorInfo, pending_event: PendingEvent) {
     let _: u32 = pending_event.attempts;
     let _: Option<String> = pending_event.error;
 }
+
+pub async fn many_streams(
+    bus: &Bus,
+    stream: &Stream,
+    stream_info: StreamInfo,
+    name: StreamName,
+) -> Result<()> {
+    let pattern: StreamPattern = "key:chat:*".parse()?;
+    let _: bool = StreamPattern::matches(&pattern, &name);
+    let policy: Policy = Policy::max_delay(Policy::archive(), Policy::PATTERN_MAX_DELAY);
+    let _: Option<Duration> = Policy::get_max_delay(&policy);
+    let (): () = send(Bus::set_pattern_policy(bus, &pattern, policy)).await?;
+    let _: bool = send(Bus::remove_pattern_policy(bus, &pattern)).await?;
+    let _: Vec<(StreamPattern, Policy)> = send(Bus::pattern_policies(bus)).await?;
+    let (): () = Bus::notice_write(bus, b"key");
+    let _: Stream = send(Stream::history(stream, 1u64)).await?;
+
+    let stream_page: StreamPage = send(Bus::list(bus, Some(&pattern), Some(&name), 1usize)).await?;
+    let _: Vec<Result<StreamSummary>> = stream_page.streams;
+    let _: Option<StreamName> = stream_page.next_after;
+    let census: Census = send(Bus::census(bus)).await;
+    let _: Vec<std::sync::Arc<StreamSummary>> = census.streams;
+    let _: Vec<StreamPattern> = census.patterns;
+    let _: Option<String> = census.patterns_epoch;
+    let _: bool = census.is_complete;
+
+    let _: Option<StreamPattern> = stream_info.pattern;
+    let _: [u64; 2] = [stream_info.history, stream_info.key_heads];
+    let _: Option<u64> = stream_info.key_heads_bytes;
+    let _: bool = stream_info.is_gone;
+    Ok(())
+}
+
+pub fn stream_summary(stream_summary: StreamSummary) {
+    let _: StreamName = stream_summary.name;
+    let _: Option<Policy> = stream_summary.policy;
+    let _: Option<StreamPattern> = stream_summary.pattern;
+    let _: [u64; 3] = [stream_summary.total, stream_summary.live, stream_summary.live_bytes];
+    let _: [u64; 3] = [stream_summary.archived, stream_summary.archived_bytes, stream_summary.groups];
+    let _: Option<EventId> = stream_summary.oldest_unarchived;
+    let _: Option<Timestamp> = stream_summary.unarchived_since;
+    let _: [u64; 3] = [stream_summary.gaps, stream_summary.unaccepted_gaps, stream_summary.lost_events];
+    let _: Option<String> = stream_summary.epoch;
+    let _: bool = stream_summary.is_gone;
+    let _: Vec<GroupInfo> = stream_summary.group_details;
+}

@@ -45,6 +45,10 @@ pub fn values() {
     implement!([Repeat] => Copy + Debug + Eq + Send + Sync);
     implement!([Appended<EventId>] => Clone + Debug + Eq + Send + Sync);
     implement!([Credentials] => Clone + Debug + Send + Sync);
+    implement!([StreamPattern] => Clone + Debug + Display + Eq + FromStr + Serialize + DeserializeOwned + Send + Sync);
+    implement!([StreamSummary] => Clone + Debug + Serialize + Send + Sync);
+    implement!([Census] => Clone + Debug + Default + Send + Sync);
+    implement!([StreamPage] => Debug + Send + Sync);
     implement!([Gap] => Display);
     implement!([Severity] => Ord);
 }

@@ -19,6 +19,19 @@ pub fn log(bus: &Bus) -> Stream {
     bus.stream("test", "log").unwrap()
 }
 
+pub fn raw(bus: &Bus, key: &str) -> Stream {
+    bus.open(echomq::StreamName::from_key(key).unwrap())
+}
+
+pub async fn set_pattern(bus: &Bus, pattern: &str, policy: Policy) {
+    bus.set_pattern_policy(&pattern.parse().unwrap(), policy).await.unwrap();
+}
+
+pub async fn wait_until_archived(stream: &Stream, events: u64) {
+    let is_archived = async || stream.info().await.is_ok_and(|info| info.archived == events);
+    testkit::eventually(&format!("{events} archived events of {}", stream.name()), is_archived).await;
+}
+
 pub async fn open(builder: BusBuilder) -> Stream {
     log(&builder.connect().await.unwrap())
 }
@@ -66,6 +79,16 @@ impl World {
 
     pub async fn len(&self) -> u64 {
         self.stock.run(&["XLEN", KEY]).await
+    }
+
+    pub async fn keys(&self, pattern: &str) -> Vec<String> {
+        self.stock.run(&["KEYS", pattern]).await
+    }
+
+    /// Returns once an archiver on this server has had this many more ticks, each of which scans its few keys twice.
+    pub async fn wait_for_ticks(&self, ticks: u64) {
+        let start = self.stock.calls("scan").await;
+        testkit::eventually("some ticks", async || self.stock.calls("scan").await >= start + 2 * ticks).await;
     }
 
     /// Kills the server, and starts it again from what it last saved.

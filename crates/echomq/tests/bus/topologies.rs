@@ -103,7 +103,7 @@ async fn everything_works_over_tls_with_a_client_certificate() {
 }
 
 /// The two users of the operations guide.
-const WRITER_RULES: &str =
+pub const WRITER_RULES: &str =
     "+@read +@write +@scripting +@transaction +@connection +time +cluster|slots -@dangerous +info";
 const READER_RULES: &str = "+@read +eval_ro +evalsha_ro +time +select +cluster|slots -@dangerous";
 

@@ -2,13 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
-use echomq::{Bus, EntryId, Result, Stream, StreamInfo, Timestamp, Window};
+use echomq::{
+    Bus, Census, EntryId, Result, Stream, StreamInfo, StreamName, StreamPattern, StreamSummary, Timestamp,
+    Window,
+};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::histogram::NO_FIELDS;
-use super::request::{ApiResult, NamedStream};
+use super::request::{ApiError, ApiResult, NamedStream, Params};
 
 const MAX_LISTED: usize = 500;
 const REQUESTS_AT_ONCE: usize = 16;
@@ -33,12 +36,31 @@ pub(super) async fn stream(NamedStream(stream): NamedStream) -> ApiResult {
     Ok(Json(summary(&stream).await?))
 }
 
+/// Which streams the overview lists.
+#[derive(Deserialize)]
+pub(super) struct Selection {
+    pattern: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
 /// One failing stream does not hide the rest.
-pub(super) async fn overview(State(bus): State<Bus>) -> ApiResult {
-    let names = bus.live_streams().await?;
+pub(super) async fn overview(State(bus): State<Bus>, Params(selection): Params<Selection>) -> ApiResult {
+    let pattern = selection.pattern.as_deref().map(str::parse::<StreamPattern>).transpose()?;
+    let after = selection.after.as_deref().map(str::parse::<StreamName>).transpose()?;
+    let limit = selection.limit.unwrap_or(MAX_LISTED);
+    if !(1..=MAX_LISTED).contains(&limit) {
+        return Err(ApiError::invalid(format_args!("limit must be from 1 to {MAX_LISTED}")));
+    }
+
+    let mut names = bus.live_streams().await?;
+    names.retain(|name| {
+        Some(name) > after.as_ref() && pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+    });
     let queue_names = bus.queues().await?;
-    let unlisted = names.len().saturating_sub(MAX_LISTED) + queue_names.len().saturating_sub(MAX_LISTED);
-    let streams = stream::iter(names).take(MAX_LISTED).map(|name| {
+    let unlisted = names.len().saturating_sub(limit) + queue_names.len().saturating_sub(MAX_LISTED);
+    let next_after = names.get(limit).and(names.get(limit - 1)).cloned();
+    let streams = stream::iter(names).take(limit).map(|name| {
         let stream = bus.open(name);
         async move {
             let failed = |error: echomq::Error| json!({"name": stream.name(), "error": error.to_string()});
@@ -57,7 +79,39 @@ pub(super) async fn overview(State(bus): State<Bus>) -> ApiResult {
         "streams": streams,
         "queues": queues,
         "unlisted": unlisted,
+        "next_after": next_after,
+        "patterns": sum_up_patterns(&bus.census().await),
     })))
+}
+
+fn sum_up_patterns(census: &Census) -> Vec<Value> {
+    let sum_up = |pattern: &StreamPattern| {
+        let streams: Vec<_> =
+            census.streams.iter().filter(|stream| stream.pattern.as_ref() == Some(pattern)).collect();
+        let sum =
+            |figure: fn(&StreamSummary) -> u64| streams.iter().map(|stream| figure(stream)).sum::<u64>();
+        let groups =
+            streams.iter().flat_map(|stream| stream.group_details.iter().map(move |group| (stream, group)));
+        let worst_lag = groups.max_by_key(|(_, group)| group.lag.unwrap_or(u64::MAX));
+        let waiting = streams
+            .iter()
+            .filter(|stream| stream.policy.as_ref().is_some_and(|policy| !policy.get_discard()));
+        let longest_waiting =
+            waiting.filter_map(|stream| Some((stream.unarchived_since?, &stream.name))).min();
+        json!({
+            "pattern": pattern,
+            "streams": streams.len(),
+            "total": sum(|stream| stream.total),
+            "live": sum(|stream| stream.live),
+            "live_bytes": sum(|stream| stream.live_bytes),
+            "archived": sum(|stream| stream.archived),
+            "archived_bytes": sum(|stream| stream.archived_bytes),
+            "gaps": sum(|stream| stream.gaps),
+            "worst_lag": worst_lag.map(|(stream, group)| json!({"stream": stream.name, "group": group.name, "lag": group.lag})),
+            "oldest_unarchived": longest_waiting.map(|(since, name)| json!({"stream": name, "ms": since.as_millisecond()})),
+        })
+    };
+    census.patterns.iter().map(sum_up).collect()
 }
 
 async fn summary(stream: &Stream) -> Result<Value> {

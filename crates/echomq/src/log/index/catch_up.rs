@@ -13,12 +13,12 @@ use crate::model::id::{EntryId, IdRange, Window};
 use crate::model::policy::Policy;
 use crate::model::retry::{Retry, too_busy};
 use crate::storage::live::{LiveStream, no_key_field};
-use crate::storage::sync::{self, StorageView, StreamStorage};
+use crate::storage::sync::{self, AbsentStream, StorageView, StreamStorage};
 
 /// One script call takes in this many events at most, so that it never holds the server for long.
-const EVENTS_PER_CALL: usize = 2048;
+const EVENTS_PER_CALL: usize = 1024;
 
-pub(super) fn key_field(view: &StorageView) -> Result<&str> {
+fn key_field(view: &StorageView) -> Result<&str> {
     view.policy().and_then(Policy::get_key_field).ok_or_else(no_key_field)
 }
 
@@ -39,8 +39,9 @@ pub(crate) async fn catch_up_key_heads(storage: &Arc<StreamStorage>) -> Result<(
         match try_catch_up(storage).await {
             Ok(true) => return Ok(()),
             Ok(false) => retry.after_lost_race().await?,
-            // The server may have closed the connection because a page was too large, and pages are now measured.
-            Err(_) if !was_cautious && storage.live.page_caution.is_on() => {}
+            // The server may have closed the connection because a page was too large. The reader runs ahead of
+            // the indexer, and either may be the first to find out.
+            Err(error) if !was_cautious && error.is_transient() => storage.live.page_caution.begin(),
             Err(error) => return Err(error),
         }
     }
@@ -48,7 +49,8 @@ pub(crate) async fn catch_up_key_heads(storage: &Arc<StreamStorage>) -> Result<(
 
 /// Returns false if the heads have gone back meanwhile, so that the caller must try again.
 async fn try_catch_up(storage: &Arc<StreamStorage>) -> Result<bool> {
-    let view = sync::reconcile(storage).await?;
+    // A pattern may give the stream its key field, and no archiver need have met the stream yet.
+    let view = sync::apply_patterns(storage, AbsentStream::Make).await?;
     let key_field = key_field(&view)?;
     let Some(epoch) = &view.live_state.epoch else {
         // Reconciling gives the stream an epoch, unless this client lacks its store or a rival has just deleted it.
@@ -106,6 +108,7 @@ impl Indexer<'_> {
                 return Ok(false);
             }
         }
+        self.live.evict_cold_key_heads().await?;
         Ok(true)
     }
 

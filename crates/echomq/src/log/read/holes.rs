@@ -62,6 +62,9 @@ impl HoleFinder {
 
 /// Returns the gap that the next sweep of an archived stream would record for entries gone from its middle.
 pub(crate) async fn unrecorded_hole(storage: &StreamStorage, view: &StorageView) -> Result<Option<Gap>> {
+    if view.live_state.has_tail_reader {
+        return Ok(None);
+    }
     let mut finder = HoleFinder::default();
     finder.search(storage, view, EntryId::MIN).await?;
     Ok(finder.gap(view))

@@ -21,9 +21,10 @@ use crate::model::event::Event;
 use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange};
 use crate::model::retry::Retry;
 use crate::storage::archive::{Filter, Scan};
-use crate::storage::live::{CountMark, LivePage, LiveState, PageSize};
-use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, load_cursor, observe, observe_after};
-use crate::valkey::BlockingConnection;
+use crate::storage::live::{CountMark, FollowerDoorbell, LivePage, LiveState, PageSize};
+use crate::storage::sync::{
+    StorageView, StreamStorage, SyncStatus, load_cursor, observe, observe_after, wait_for_tail_reader,
+};
 
 /// A follower with an end stops once the server's clock is this far past it, since an append may be a little late.
 const LATE_APPEND_MS: u64 = 1000;
@@ -45,7 +46,7 @@ pub(crate) struct Reader {
     accepted_gaps: Vec<Gap>,
 
     page_size: PageSize,
-    doorbell: BlockingConnection,
+    doorbell: FollowerDoorbell,
 }
 
 impl Reader {
@@ -84,8 +85,8 @@ impl Reader {
             live_run: None,
             accepted_gaps: Vec::new(),
             progress: Progress::new(range, query.direction, query.limit, start.is_none()),
-            doorbell: storage.live.blocking_connection(),
-            page_size: PageSize::default(),
+            doorbell: FollowerDoorbell::new(&storage.live),
+            page_size: PageSize::for_entries_of(view.live_state.end_entry_bytes),
             key_plan: None,
             storage,
             query,
@@ -245,6 +246,11 @@ impl Reader {
         }
 
         if self.holes.search(&self.storage, &self.view, range.after).await? {
+            if self.view.live_state.has_tail_reader {
+                self.holes = HoleFinder::default();
+                wait_for_tail_reader(&self.storage, &self.view).await?;
+                return self.renew_view_after(EntryId::MIN).await;
+            }
             // The next step reports the gap when the read comes to it.
             return Ok(());
         }
@@ -338,6 +344,7 @@ impl Reader {
 
     /// `page` holds the entries that are left above the loss.
     async fn report_loss(&mut self, gap: Gap, range: IdRange, page: Vec<Event>) -> Result<()> {
+        wait_for_tail_reader(&self.storage, &self.view).await?;
         // An archiver may have committed what is gone, and not yet told the server.
         if self.view.has_history() {
             let latest = self.storage.volume_for(&self.view.live_state)?.refresh().await?;
@@ -370,7 +377,7 @@ impl Reader {
         if self.view.top() > remaining.after {
             return Ok(());
         }
-        self.doorbell.wait(self.storage.live.doorbell_command(remaining.after)).await
+        self.doorbell.wait(&self.storage.live, remaining.after).await
     }
 
     /// Takes a new view that is good for reading what lies after `after`.

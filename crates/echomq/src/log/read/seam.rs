@@ -123,6 +123,9 @@ pub(super) fn mark_at_top(live_state: &LiveState) -> CountMark {
 
 /// Returns the gap that the next sweep of an archived stream would record at the seam.
 pub(crate) fn unrecorded_gap(view: &StorageView) -> Option<Gap> {
+    if view.live_state.has_tail_reader {
+        return None;
+    }
     let seam = view.manifest.last_archived_id().max(view.live_state.last_archived_id());
     find_loss(view, seam, None, true)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::durability::{Durability, DurabilityWaiter};
 use super::limits;
 use super::writer::Writer;
-use crate::log::index::catch_up_key_heads;
+use crate::log::index::{catch_up_key_heads, restore_cold_keys};
 use crate::model::error::Result;
 use crate::model::id::{BrandedId, EventId, Minter};
 use crate::model::retry::Retry;
@@ -70,6 +70,13 @@ impl Appender {
                 }
                 Outcome::Refused(error) => return Err(error),
                 Outcome::HeadsBehind => Box::pin(catch_up_key_heads(&self.storage)).await?,
+                // That gives the stream its pattern's key field, or fails for want of one.
+                Outcome::NoKeyField => Box::pin(catch_up_key_heads(&self.storage)).await?,
+                Outcome::ColdKeys => {
+                    let expected = append.extras.iter().flat_map(|extras| &extras.expected_heads);
+                    let keys: Vec<_> = expected.map(|head| &head.key[..]).collect();
+                    Box::pin(restore_cold_keys(&self.storage, &keys)).await?;
+                }
                 // The next turn mints new ids.
                 Outcome::JobIdTaken => {}
             }

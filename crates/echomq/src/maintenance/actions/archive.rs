@@ -15,9 +15,11 @@ use super::trim::trim;
 use crate::maintenance::outcome::Sweep;
 use crate::maintenance::slices::{Slice, SliceReader};
 use crate::model::error::Result;
-use crate::model::metric_label::stream_label;
+use crate::model::id::Gap;
+use crate::model::metric_label::counter_label;
+use crate::model::retry::Retry;
 use crate::model::tasks::blocking;
-use crate::storage::archive::{Change, Encoder, Manifest};
+use crate::storage::archive::{Change, EncodedSegment, Encoder, Manifest};
 use crate::storage::live::LiveState;
 use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, publish};
 
@@ -80,34 +82,10 @@ async fn store_slice(
     slice: Slice,
     done: &mut Sweep,
 ) -> Result<Option<Arc<Manifest>>> {
-    let volume = storage.volume_for(start)?;
-    let Slice { events, gaps, count_change, .. } = slice;
-    let event_count = events.len() as u64;
-    let mut changes: Vec<_> = gaps.iter().cloned().map(Change::Gap).collect();
-    changes.push(count_change);
-
-    // A slice has no events if all of its range was lost. Its gap is committed all the same.
-    let mut segment_bytes = 0;
-    if !events.is_empty() {
-        let key_field = base.key_field().map(str::to_owned);
-        let encoded = blocking(move || Encoder::encode(&events, key_field.as_deref())).await??;
-        let segment = volume.upload(base, &encoded).await?;
-        segment_bytes = segment.bytes;
-        changes.push(Change::Add(segment));
-    }
-
-    let Some(manifest) = volume.commit(base, changes).await? else {
+    let slice = EncodedSlice::of(slice, start, base).await?;
+    let Some(manifest) = slice.commit(storage, start, base, done).await? else {
         return Ok(None);
     };
-    metrics::counter!("emq_swept_events_total", "stream" => stream_label(storage.name()))
-        .increment(event_count);
-    for gap in &gaps {
-        tracing::error!(stream = %storage.name(), "{gap}");
-    }
-    done.archived += event_count;
-    done.archived_bytes += segment_bytes;
-    done.gaps.extend(gaps);
-
     if !publish(storage, start, &manifest).await? {
         return Ok(None);
     }
@@ -118,4 +96,72 @@ async fn store_slice(
         done.trimmed += trim(&storage.live.pinned_to(start.connection), &archived_so_far).await?;
     }
     Ok(Some(manifest))
+}
+
+/// A slice as it goes to the store.
+pub(crate) struct EncodedSlice {
+    /// A slice has no events if all of its range was lost. Its gap is committed all the same.
+    segment: Option<EncodedSegment>,
+    gaps: Vec<Gap>,
+    other_changes: Vec<Change>,
+}
+
+impl EncodedSlice {
+    pub(crate) async fn of(slice: Slice, start: &LiveState, base: &Manifest) -> Result<Self> {
+        let Slice { events, gaps, count_change, .. } = slice;
+        let mut other_changes = vec![count_change];
+        if base.is_under_pattern() && base.has_ttl != start.ttl.is_some() {
+            other_changes.push(Change::HasTtl(start.ttl.is_some()));
+        }
+        let mut segment = None;
+        if !events.is_empty() {
+            let key_field = base.key_field().map(str::to_owned);
+            segment = Some(blocking(move || Encoder::encode(&events, key_field.as_deref())).await??);
+        }
+        Ok(Self { segment, gaps, other_changes })
+    }
+
+    /// Uploads and commits it. Returns `None` if a rival's commit has made it unfit for the volume.
+    pub(crate) async fn commit(
+        &self,
+        storage: &StreamStorage,
+        start: &LiveState,
+        base: &Manifest,
+        done: &mut Sweep,
+    ) -> Result<Option<Arc<Manifest>>> {
+        let volume = storage.volume_for(start)?;
+        let mut retry = Retry::for_race();
+        // The events may be nowhere else by now, so a merge or a new policy must not cost us the slice.
+        let mut rebased = volume.rebase(base).await?;
+        loop {
+            let base = rebased.as_deref().unwrap_or(base);
+            let mut changes: Vec<_> = self.gaps.iter().cloned().map(Change::Gap).collect();
+            changes.extend(self.other_changes.iter().cloned());
+            if let Some(encoded) = &self.segment {
+                changes.push(Change::Add(volume.upload(base, encoded).await?));
+            }
+            if let Some(manifest) = volume.commit(base, changes).await? {
+                self.report(storage, &manifest, done);
+                return Ok(Some(manifest));
+            }
+            rebased = volume.rebase(base).await?;
+            if rebased.is_none() {
+                return Ok(None);
+            }
+            retry.again_at_once()?;
+        }
+    }
+
+    fn report(&self, storage: &StreamStorage, manifest: &Manifest, done: &mut Sweep) {
+        let (events, bytes) =
+            self.segment.as_ref().map_or((0, 0), |encoded| (encoded.segment.count, encoded.segment.bytes));
+        let label = counter_label(storage.name(), manifest.policy.as_ref());
+        metrics::counter!("emq_swept_events_total", "stream" => label).increment(events);
+        for gap in &self.gaps {
+            tracing::error!(stream = %storage.name(), "{gap}");
+        }
+        done.archived += events;
+        done.archived_bytes += bytes;
+        done.gaps.extend(self.gaps.iter().cloned());
+    }
 }

@@ -4,6 +4,7 @@
 
 pub(super) mod archive;
 pub(super) mod clean_up;
+pub(super) mod close;
 pub(super) mod expire;
 pub(super) mod merge;
 pub(super) mod trim;

@@ -78,6 +78,8 @@ const NEEDED: &[&str] = &[
 
 /// We can work without these. Beside each is what that costs.
 const OPTIONAL: &[(&str, &str)] = &[
+    ("CLIENT TRACKING on", "an archiver polls its streams, and each follower takes a connection"),
+    ("PTTL key", "a key is not archived early for its TTL"),
     ("MEMORY USAGE key", "sizes are estimated from a sample of entries"),
     ("WAIT 0 0", "an append that waits for replicas is refused"),
     ("WAITAOF 0 0 0", "an append that waits for fsync is refused"),

@@ -2,14 +2,23 @@
 
 mod commands;
 mod finding;
+mod patterns;
 mod server;
 mod store;
 mod stream;
 
 pub use finding::{Finding, Severity};
 
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+
 use crate::model::error::Result;
+use crate::model::keys::StreamName;
+use crate::storage::live::{is_archiver_alive, read_patterns};
 use crate::storage::sync::Catalog;
+
+const STREAMS_AT_ONCE: usize = 16;
 
 pub(crate) async fn examine(catalog: &Catalog) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -35,8 +44,28 @@ pub(crate) async fn examine(catalog: &Catalog) -> Result<Vec<Finding>> {
     if is_server_unusable {
         return Ok(findings);
     }
-    for name in listable.managed_streams().await? {
-        findings.extend(stream::examine(&catalog.storage(name)).await);
-    }
+    let patterns = read_patterns(&catalog.connector).await?;
+    let has_archiver = is_archiver_alive(&catalog.connector).await.unwrap_or_else(|error| {
+        tracing::debug!(%error, "only the streams themselves can show whether an archiver is running");
+        false
+    });
+    let streams = futures::stream::iter(streams_to_examine(&listable).await?).map(|name| async move {
+        (stream::examine(&catalog.storage(name.clone()), has_archiver).await, name)
+    });
+    let examined: Vec<_> = streams.buffered(STREAMS_AT_ONCE).collect().await;
+    findings.extend(patterns::sum_up(&patterns, examined, has_archiver));
     Ok(findings)
+}
+
+/// Returns the streams that have our state on the server, or an open history in the store.
+async fn streams_to_examine(catalog: &Catalog) -> Result<BTreeSet<StreamName>> {
+    let mut names = catalog.streams_with_state().await?;
+    if let Some(mut volumes) = catalog.volumes().await? {
+        volumes.strike_out_closed().await?;
+        for name in &names {
+            volumes.strike_out(name);
+        }
+        names.extend(volumes.streams(false).await?);
+    }
+    Ok(names)
 }

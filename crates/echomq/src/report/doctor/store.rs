@@ -1,6 +1,7 @@
-//! Checks that a store can keep rival archivers apart.
+//! Checks that a store can keep rival archivers apart, and has room.
 
 use super::finding::{Finding, Findings};
+use crate::model::error::ErrorKind;
 use crate::storage::archive::Store;
 
 pub(super) async fn examine(store: &Store) -> Vec<Finding> {
@@ -28,6 +29,21 @@ pub(super) async fn examine(store: &Store) -> Vec<Finding> {
             "store",
             error,
             "nothing is archived or trimmed until the store passes this check",
+        ),
+    }
+    match store.probe_writing().await {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            findings.warning(
+                "writing",
+                error,
+                "unless these credentials are only to read, let them put and delete objects",
+            );
+        }
+        Err(error) => findings.problem(
+            "writing",
+            format_args!("it takes no new file, as when its disk is full: {error}"),
+            "make room; until then nothing is archived, and the server's memory grows",
         ),
     }
     findings.list

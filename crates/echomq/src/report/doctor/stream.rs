@@ -13,9 +13,9 @@ use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, observe};
 /// A pause in archiving that should do no harm. It is five times the archiver's usual delay.
 const TOLERABLE_PAUSE: Duration = Duration::from_secs(300);
 
-pub(super) async fn examine(storage: &StreamStorage) -> Vec<Finding> {
+pub(super) async fn examine(storage: &StreamStorage, has_archiver: bool) -> Vec<Finding> {
     let mut findings = Findings::about(storage.name());
-    if let Err(error) = check(storage, &mut findings).await {
+    if let Err(error) = check(storage, has_archiver, &mut findings).await {
         findings.problem("stream", error, "mend that, or nothing is archived");
     }
     if findings.list.is_empty() {
@@ -24,7 +24,7 @@ pub(super) async fn examine(storage: &StreamStorage) -> Vec<Finding> {
     findings.list
 }
 
-async fn check(storage: &StreamStorage, findings: &mut Findings) -> Result<()> {
+async fn check(storage: &StreamStorage, has_archiver: bool, findings: &mut Findings) -> Result<()> {
     let view = observe(storage).await?;
     if view.status == SyncStatus::Detached {
         findings.ok("stream", "its history has been detached, so it is a plain stream");
@@ -40,7 +40,13 @@ async fn check(storage: &StreamStorage, findings: &mut Findings) -> Result<()> {
         findings.warning("sweeping", message, "set one with `emq policy set`");
         return Ok(());
     };
-    check_sweeping(&view.live_state, findings);
+    if info.is_gone {
+        return Ok(());
+    }
+    // An archiver leaves an idle stream alone, so the time of its last sweep says nothing while one is running.
+    if !has_archiver {
+        check_sweeping(&view.live_state, findings);
+    }
     for group in info.groups.iter().filter(|group| group.holds_memory) {
         let message = format!("the group {} holds events in memory past the limit", group.name);
         findings.warning(
@@ -70,7 +76,8 @@ fn check_losses(info: &StreamInfo, findings: &mut Findings) {
             findings.problem("gaps", gap, remedy);
         }
     }
-    if let Some(id) = info.maybe_lost_after {
+    // Under a pattern, keys are meant to come and go.
+    if let Some(id) = info.maybe_lost_after.filter(|_| info.pattern.is_none()) {
         let message =
             format!("the server once lost this stream: events after {id}, up to that loss, may be gone");
         findings.warning("gaps", message, "turn on persistence, and have producers send that period again");
@@ -136,7 +143,7 @@ fn check_sweeping(live_state: &LiveState, findings: &mut Findings) {
 
 /// When another client trims the stream, the time that its entries span is all that the archiver has.
 fn check_headroom(live_state: &LiveState, findings: &mut Findings) {
-    let is_trimmed_by_others = live_state.entries_removed() > live_state.trimmed_by_us;
+    let is_trimmed_by_others = live_state.removed_by_others() > 0;
     let oldest = live_state.first_id.unwrap_or(live_state.top);
     let headroom = Duration::from_millis(live_state.top.ms().saturating_sub(oldest.ms()));
     if is_trimmed_by_others && headroom < TOLERABLE_PAUSE {

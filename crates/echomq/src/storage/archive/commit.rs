@@ -72,6 +72,12 @@ pub(crate) enum Change {
     End,
     /// Parts the history from its key, which goes on as a plain stream. A new epoch joins them again.
     Detach,
+    /// Records that the key has gone. A new epoch opens the history again.
+    Close,
+    /// Records whether the key has a TTL, which a key that is made again after a wipe would lack.
+    HasTtl(bool),
+    /// Puts the history behind the one that the same commit begins, since its key has been used again.
+    NextHistory,
     /// A change of a later release. Its record names a feature, without which a client may only pass over it.
     #[serde(untagged)]
     Unknown(serde_json::Value),
@@ -82,8 +88,25 @@ impl Change {
     pub(super) fn needs(&self) -> Needs {
         match self {
             Self::Detach => Needs::for_reading(format::DETACH),
+            Self::Close => Needs::for_writing(format::CLOSE),
+            Self::HasTtl(_) | Self::NextHistory => Needs::for_reading(format::PATTERN),
+            Self::Policy(Some(policy)) => policy.needs(),
             _ => Needs::default(),
         }
+    }
+}
+
+impl Record {
+    /// Returns whether a slice that was read before this commit can just as well be committed after it.
+    ///
+    /// An empty commit does not count, since a writer makes one for the very purpose of stopping such slices.
+    pub(super) fn leaves_slices_valid(&self) -> bool {
+        let is_harmless = |change: &Change| match change {
+            Change::Merge(_) | Change::Expire { .. } | Change::Deleted(_) => true,
+            Change::Policy(policy) => policy.as_ref().is_some_and(|policy| !policy.get_discard()),
+            _ => false,
+        };
+        !self.changes.is_empty() && self.changes.iter().all(is_harmless)
     }
 }
 

@@ -17,6 +17,12 @@ use crate::model::error::Result;
 use crate::model::tasks::blocking;
 
 const SUFFIX: &str = ".part";
+/// Most file systems give a file whole blocks of this size, so a small part takes far more than its length.
+const BLOCK_BYTES: u64 = 4096;
+
+fn bytes_on_disk(length: u64) -> u64 {
+    length.div_ceil(BLOCK_BYTES).saturating_mul(BLOCK_BYTES)
+}
 
 pub(super) struct DiskCache {
     folder: PathBuf,
@@ -80,14 +86,15 @@ impl DiskCache {
     }
 
     fn write(&self, file: &str, part: Part, bytes: &[u8]) -> io::Result<()> {
-        if part.length > self.step_bytes() {
+        let cost = bytes_on_disk(part.length);
+        if cost > self.step_bytes() {
             return Ok(());
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let spend = |headroom: u64| headroom.checked_sub(part.length);
+        let spend = |headroom: u64| headroom.checked_sub(cost);
         if self.headroom.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
             self.make_room()?;
-            self.headroom.store(self.step_bytes() - part.length, Ordering::Relaxed);
+            self.headroom.store(self.step_bytes() - cost, Ordering::Relaxed);
         }
         fs::write(self.path(file, part), bytes)
     }
@@ -101,7 +108,7 @@ impl DiskCache {
             if let Ok(metadata) = entry.metadata()
                 && entry.file_name().to_string_lossy().ends_with(SUFFIX)
             {
-                parts.push((metadata.modified()?, metadata.len(), entry.path()));
+                parts.push((metadata.modified()?, bytes_on_disk(metadata.len()), entry.path()));
             }
         }
         parts.sort();
@@ -117,5 +124,27 @@ impl DiskCache {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn small_parts_take_no_more_of_the_disk_than_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = DiskCache::new(folder.path().into(), 1 << 20);
+        let part = Segment::example(1..=1, 0).footer;
+        for number in 0..2000 {
+            let mut part = part;
+            part.length = 600;
+            cache.write(&number.to_string(), part, &[7; 600]).unwrap();
+        }
+        let files = fs::read_dir(folder.path()).unwrap();
+        let on_disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() * 512).sum();
+        assert!((1..=1 << 20).contains(&on_disk), "{on_disk}");
     }
 }

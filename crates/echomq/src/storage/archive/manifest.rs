@@ -6,7 +6,7 @@ use super::commit::{Adoption, Change, Record};
 use super::segment::Segment;
 use crate::model::error::{Result, error};
 use crate::model::format::{Needs, UnknownFields};
-use crate::model::history::{CommitNumber, Epoch, Repair};
+use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, GapTotals, Repair};
 use crate::model::id::{EntryId, EventId, Gap, GapCause, IdRange};
 use crate::model::policy::{self, Policy};
 
@@ -56,6 +56,15 @@ pub(crate) struct Manifest {
     /// Whether the key has gone on as a plain stream, so that only an offline read sees this history.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_detached: bool,
+    /// Whether the key has gone, so that it is not to be made again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_closed: bool,
+    /// Whether the key had a TTL when it was last archived. Only a pattern's streams record this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_ttl: bool,
+    /// How many histories have been put behind this one because their key was used again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) earlier_histories: u64,
     /// What a client must know. This outlasts a history, since the commit log does too.
     #[serde(default, skip_serializing_if = "Needs::is_empty")]
     pub(crate) needs: Needs,
@@ -63,7 +72,28 @@ pub(crate) struct Manifest {
     pub(crate) unknown: UnknownFields,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Manifest {
+    pub(crate) fn is_under_pattern(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.pattern().is_some())
+    }
+
+    pub(crate) fn totals(&self) -> ArchiveTotals {
+        ArchiveTotals {
+            commit: self.commit,
+            events: self.segments.iter().map(|segment| segment.count).sum(),
+            bytes: self.segments.iter().map(|segment| segment.bytes).sum(),
+            gaps: GapTotals {
+                count: self.gaps.len() as u64,
+                lost_events: self.gaps.iter().filter_map(|gap| gap.count).sum(),
+                last_end: self.last_gap_end(),
+            },
+        }
+    }
+
     pub(crate) fn last_archived_id(&self) -> EntryId {
         self.last_archived.map_or(EntryId::MIN, EventId::entry)
     }
@@ -122,6 +152,7 @@ impl Manifest {
                     epoch: Some(epoch),
                     server_address,
                     adoption,
+                    retired: std::mem::take(&mut self.retired),
                     ..self.without_history()
                 };
             }
@@ -148,6 +179,7 @@ impl Manifest {
                 self.adoption = None;
                 self.last_repair = None;
                 self.is_detached = false;
+                self.is_closed = false;
             }
             Change::Policy(policy) => self.policy = policy,
             Change::Add(mut segment) => {
@@ -157,6 +189,8 @@ impl Manifest {
                 segment.archived_early_ms = (time_ms < segment.last.entry().ms()).then_some(time_ms);
                 self.last_archived = Some(segment.last);
                 self.segments.push(segment);
+                // A failover can bring back the very key that was closed.
+                self.is_closed = false;
             }
             Change::Merge(merged) => self.merge(merged, time_ms)?,
             Change::Expire { through } => {
@@ -183,13 +217,34 @@ impl Manifest {
                 self.is_detached = true;
                 self.policy = None;
             }
+            Change::Close => self.is_closed = true,
+            Change::HasTtl(has_ttl) => self.has_ttl = has_ttl,
+            Change::NextHistory => self.make_way_for_next_history(),
         }
         Ok(())
     }
 
     /// Returns what is left of a manifest when its history ends.
     fn without_history(&self) -> Self {
-        Self { commit: self.commit, key: self.key.clone(), needs: self.needs.clone(), ..Self::default() }
+        Self {
+            commit: self.commit,
+            key: self.key.clone(),
+            earlier_histories: self.earlier_histories,
+            needs: self.needs.clone(),
+            ..Self::default()
+        }
+    }
+
+    fn make_way_for_next_history(&mut self) {
+        let mut retired = std::mem::take(&mut self.retired);
+        // No sweep will expire these segments, so each is retired as of the time at which one would have.
+        if let Some(kept_for) = self.policy.as_ref().and_then(Policy::get_archive_for) {
+            let kept_for_ms = u64::try_from(kept_for.as_millis()).unwrap_or(u64::MAX);
+            let expiry_ms = |segment: &Segment| segment.newest_ms().saturating_add(kept_for_ms);
+            retired.extend(self.segments.iter().map(|segment| (segment.file.clone(), expiry_ms(segment))));
+        }
+        let earlier_histories = self.earlier_histories.saturating_add(1);
+        *self = Self { retired, earlier_histories, ..self.without_history() };
     }
 
     /// Leaves out what only some releases put in a checkpoint, so that two manifests can be compared.
@@ -197,6 +252,7 @@ impl Manifest {
         self.unknown.clear();
         for segment in &mut self.segments {
             segment.archived_early_ms = None;
+            segment.decoded_bytes = None;
             segment.unknown.clear();
         }
         self

@@ -6,14 +6,18 @@ mod accepted_gaps;
 mod commit;
 mod count;
 mod disk_cache;
+mod earlier_history;
 #[cfg(test)]
 mod fuzz_records;
 #[cfg(test)]
 mod fuzz_urls;
+mod listing;
 mod manifest;
 mod memory_cache;
 mod open_segment;
 mod parts;
+mod retired;
+mod saved_patterns;
 mod saved_positions;
 mod scan;
 mod seal;
@@ -29,7 +33,10 @@ mod verify;
 mod volume;
 
 pub(crate) use commit::{Adoption, Change};
+pub(crate) use listing::VolumeList;
 pub(crate) use manifest::Manifest;
+pub(crate) use retired::{files_to_bundle, now_ms};
+pub(crate) use saved_patterns::SavedPatterns;
 pub(crate) use saved_positions::PositionCopies;
 pub(crate) use seal::{seal, unseal};
 pub(crate) use segment::{EncodedSegment, Encoder, Segment};

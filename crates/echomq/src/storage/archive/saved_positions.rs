@@ -26,6 +26,7 @@ pub(crate) struct SavedPositions<P> {
 }
 
 /// The numbers of the copies that a volume had when it was listed, in order.
+#[derive(Clone)]
 pub(crate) struct PositionCopies(Vec<u64>);
 
 impl PositionCopies {
@@ -36,6 +37,12 @@ impl PositionCopies {
 
     pub(crate) fn next_number(&self) -> u64 {
         self.newest_number().saturating_add(1)
+    }
+
+    /// Returns the copies that there are once the next one has been created.
+    pub(crate) fn with_next(&self) -> Self {
+        let kept = &self.0[self.0.len().saturating_sub(COPIES_KEPT - 1)..];
+        Self([kept, &[self.next_number()]].concat())
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use parquet::bloom_filter::Sbbf;
@@ -22,6 +22,10 @@ const FOOTER_CACHE_BYTES: u64 = 24 << 20;
 const BLOOM_FILTER_CACHE_BYTES: u64 = 32 << 20;
 const ROW_GROUP_CACHE_BYTES: u64 = 24 << 20;
 const PROBE_OBJECT: &str = "create-only.probe";
+/// This lies where the documented bucket policy lets it be deleted.
+const WRITE_PROBE_FOLDER: &str = "probe/snapshots";
+/// A disk that is all but full still takes a few bytes, so the probe has the size of a small segment.
+const WRITE_PROBE_BYTES: usize = 1 << 20;
 
 /// Objects are named relative to the store's own folder or prefix.
 pub(crate) struct Store {
@@ -90,22 +94,41 @@ impl Store {
     }
 
     pub(crate) async fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
-        self.objects.put(&self.path(name), bytes.into()).await.map_err(|cause| self.failed(name, cause))?;
-        Ok(())
+        let put = self.objects.put(&self.path(name), bytes.into()).await;
+        count_write(put.map(drop).map_err(|cause| self.failed(name, cause)))
     }
 
     /// Writes only if nothing is there. False means that something is, perhaps from our own earlier try.
     pub(super) async fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
-        match self.objects.put_opts(&self.path(name), bytes.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
-            Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => Ok(false),
-            Err(cause) => Err(self.failed(name, cause)),
-        }
+        count_write(
+            match self.objects.put_opts(&self.path(name), bytes.into(), PutMode::Create.into()).await {
+                Ok(_) => Ok(true),
+                Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => Ok(false),
+                Err(cause) => Err(self.failed(name, cause)),
+            },
+        )
     }
 
     /// An object that is not there counts as deleted.
     pub(crate) async fn delete(&self, name: &str) -> Result<()> {
         self.if_found(name, self.objects.delete(&self.path(name)).await).map(drop)
+    }
+
+    /// Like [`delete`](Self::delete). S3 takes up to a thousand names in one request.
+    pub(crate) async fn delete_all(&self, names: &[String]) -> Result<()> {
+        let paths: Vec<_> = names.iter().map(|name| Ok(self.path(name))).collect();
+        let mut outcomes = self.objects.delete_stream(futures::stream::iter(paths).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            self.if_found("", outcome)?;
+        }
+        Ok(())
+    }
+
+    /// Writes an object and deletes it again, to show that the store has room.
+    pub(crate) async fn probe_writing(&self) -> Result<()> {
+        let name = format!("{WRITE_PROBE_FOLDER}/{}", Token::random()?);
+        self.put(&name, vec![1; WRITE_PROBE_BYTES].into()).await?;
+        self.delete(&name).await
     }
 
     /// Returns the names under a folder at any depth, relative to it and in no order.
@@ -173,4 +196,11 @@ impl Store {
         };
         error.caused_by(cause)
     }
+}
+
+/// A store that is full still answers reads, so only writes show its trouble.
+fn count_write<T>(outcome: Result<T>) -> Result<T> {
+    metrics::counter!("emq_store_write_errors_total").increment(outcome.is_err().into());
+    metrics::gauge!("emq_store_writable").set(u8::from(outcome.is_ok()));
+    outcome
 }

@@ -1,6 +1,7 @@
 //! Checks a whole volume in the store itself, past every cache.
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::commit::Record;
@@ -26,8 +27,7 @@ impl Volume {
 
     /// Replays the whole commit log, without the checkpoint, and checks that it leads to `manifest`.
     async fn verify_log(&self, manifest: &Manifest) -> Result<()> {
-        let numbers = stream::iter(1..=manifest.commit.get()).map(CommitNumber::new);
-        let mut records = numbers.map(|number| self.require_record(number)).buffered(RECORDS_READ_AT_ONCE);
+        let mut records = self.records_through(manifest.commit);
         let mut replayed = Manifest::default();
         while let Some(record) = records.try_next().await? {
             replayed.apply(&record).map_err(|error| error.at(self.url_of(&record_file(record.number))))?;
@@ -47,6 +47,11 @@ impl Volume {
             self.require_record(manifest.commit.next()).await?;
         }
         Ok(())
+    }
+
+    pub(super) fn records_through(&self, last: CommitNumber) -> BoxStream<'_, Result<Record>> {
+        let numbers = stream::iter(1..=last.get()).map(CommitNumber::new);
+        numbers.map(|number| self.require_record(number)).buffered(RECORDS_READ_AT_ONCE).boxed()
     }
 
     async fn require_record(&self, number: CommitNumber) -> Result<Record> {

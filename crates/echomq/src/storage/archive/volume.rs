@@ -3,10 +3,8 @@
 //! Each commit is an object with the next number, which is created only if it is absent. Of any two rivals
 //! only one can succeed, so no lock is needed, and one that stalls can do no harm.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::commit::{Change, Record};
@@ -14,9 +12,9 @@ use super::manifest::Manifest;
 use super::seal::{seal_needing, unseal};
 use super::segment::{EncodedSegment, Segment};
 use super::store::Store;
-use crate::model::error::{ErrorKind, Result, error};
+use crate::model::error::{Result, error};
 use crate::model::history::CommitNumber;
-use crate::model::keys::{StreamName, unescape};
+use crate::model::keys::StreamName;
 use crate::model::retry::Retry;
 use crate::model::tasks::lock;
 use crate::model::token::Token;
@@ -26,62 +24,27 @@ pub(super) const CHECKPOINT_FILE: &str = "checkpoint.json";
 /// Opening a volume reads the checkpoint and fewer than this many records.
 const CHECKPOINT_EVERY: u64 = 4;
 const TRIES_TO_CREATE_A_RECORD: u32 = 3;
-const VOLUMES_OPENED_AT_ONCE: usize = 8;
 
 pub(crate) struct Volume {
     pub(crate) store: Arc<Store>,
-    folder: String,
+    pub(super) folder: String,
     latest: Mutex<Option<Arc<Manifest>>>,
+    is_frozen: bool,
 }
 
 impl Volume {
     pub(crate) fn new(store: Arc<Store>, database: u32, stream: &StreamName) -> Self {
-        // The name is made readable, yet safe in any file system, URL or glob. The digest tells keys apart.
-        let name = stream.to_string().to_lowercase();
-        let readable: String = name
-            .chars()
-            .take(60)
-            .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' })
-            .collect();
-        let digest = sha1_smol::Sha1::from(stream.key()).digest().to_string();
-        Self::at(store, format!("db{database}/{readable}-{}", &digest[..20]))
+        Self::at(store, format!("db{database}/{}", folder_name(stream)))
     }
 
-    fn at(store: Arc<Store>, folder: String) -> Self {
-        Self { store, folder, latest: Mutex::default() }
+    pub(super) fn at(store: Arc<Store>, folder: String) -> Self {
+        Self { store, folder, latest: Mutex::default(), is_frozen: false }
     }
 
-    /// Lists the streams that have a history in this store.
-    pub(crate) async fn streams(
-        store: &Arc<Store>,
-        database: u32,
-        with_detached: bool,
-    ) -> Result<Vec<StreamName>> {
-        let folders = store.list_folders(&format!("db{database}")).await?;
-        let volumes = futures::stream::iter(folders)
-            .map(|folder| Self::at(Arc::clone(store), format!("db{database}/{folder}")));
-        let names: Vec<_> = volumes
-            .map(|volume| volume.stream_name(with_detached))
-            .buffered(VOLUMES_OPENED_AT_ONCE)
-            .try_collect()
-            .await?;
-        Ok(names.into_iter().flatten().collect())
-    }
-
-    /// Returns `None` if it has no history, or cannot be opened.
-    async fn stream_name(self, with_detached: bool) -> Result<Option<StreamName>> {
-        match self.refresh().await {
-            Ok(manifest) if manifest.epoch.is_some() && (with_detached || !manifest.is_detached) => {
-                StreamName::from_key(unescape(&manifest.key)).map(Some)
-            }
-            Ok(_) => Ok(None),
-            // One such volume must not hide the rest. Its own stream reports it when it is used.
-            Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Incompatible) => {
-                tracing::warn!(%error, "a volume cannot be listed");
-                Ok(None)
-            }
-            Err(error) => Err(error),
-        }
+    /// Returns this volume as it was at one commit. Nothing can be committed to it, since the next number is taken.
+    pub(crate) fn frozen_at(&self, manifest: Manifest) -> Self {
+        let latest = Mutex::new(Some(Arc::new(manifest)));
+        Self { store: Arc::clone(&self.store), folder: self.folder.clone(), latest, is_frozen: true }
     }
 
     /// Returns the store's name for one of the volume's files.
@@ -103,6 +66,7 @@ impl Volume {
         let cached = self.cached_manifest();
         let mut has_read_checkpoint = cached.is_none();
         let mut manifest = match cached {
+            Some(manifest) if self.is_frozen => return Ok(manifest),
             Some(manifest) => manifest,
             None => self.read_checkpoint().await?,
         };
@@ -207,18 +171,50 @@ impl Volume {
         }
     }
 
-    /// Stores a segment under the number of the one commit that may add it: the one after `base`.
+    /// Returns the latest manifest, if a slice that was read for `base` can be committed on top of that instead.
+    pub(crate) async fn rebase(&self, base: &Manifest) -> Result<Option<Arc<Manifest>>> {
+        let Some(latest) = self.cached_manifest().filter(|latest| latest.commit > base.commit) else {
+            return Ok(None);
+        };
+        if latest.last_archived != base.last_archived || latest.epoch != base.epoch {
+            return Ok(None);
+        }
+        for number in base.commit.next().get()..=latest.commit.get() {
+            let record = self.read_record(CommitNumber::new(number)).await?;
+            if !record.is_some_and(|record| record.leaves_slices_valid()) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(latest))
+    }
+
+    /// Stores a segment that only the commit after `base` may add.
     pub(crate) async fn upload(&self, base: &Manifest, encoded: &EncodedSegment) -> Result<Segment> {
-        self.upload_to(&segment_folder(base), base, encoded).await
+        self.upload_for(base, base.commit.next(), encoded).await
+    }
+
+    /// Stores a segment that any commit up to `last_commit` may add. After that one it is an orphan.
+    pub(crate) async fn upload_for(
+        &self,
+        base: &Manifest,
+        last_commit: CommitNumber,
+        encoded: &EncodedSegment,
+    ) -> Result<Segment> {
+        self.upload_to(&segment_folder(base), last_commit, encoded).await
     }
 
     /// Stores events that belong to no history, where no clean-up touches them.
     pub(crate) async fn set_aside(&self, base: &Manifest, encoded: &EncodedSegment) -> Result<Segment> {
-        self.upload_to("aside", base, encoded).await
+        self.upload_to("aside", base.commit.next(), encoded).await
     }
 
-    async fn upload_to(&self, folder: &str, base: &Manifest, encoded: &EncodedSegment) -> Result<Segment> {
-        let file = format!("{folder}/{:012}-{}.parquet", base.commit.next(), Token::random()?);
+    async fn upload_to(
+        &self,
+        folder: &str,
+        last_commit: CommitNumber,
+        encoded: &EncodedSegment,
+    ) -> Result<Segment> {
+        let file = format!("{folder}/{last_commit:012}-{}.parquet", Token::random()?);
         self.store.put(&self.object(&file), encoded.bytes.clone()).await?;
         CrashPoint::SegmentUploaded.reach();
         let segment = Segment { file, ..encoded.segment.clone() };
@@ -226,24 +222,6 @@ impl Volume {
             cache.put_all(&segment, encoded.parts()).await?;
         }
         Ok(segment)
-    }
-
-    /// Deletes the segments whose one commit was made without them, and returns how many.
-    /// A segment that a slow process may yet commit has a later number, so it is never among them.
-    pub(crate) async fn delete_orphans(&self, manifest: &Manifest) -> Result<u64> {
-        let folder = segment_folder(manifest);
-        let segments = manifest.segments.iter().map(|segment| &segment.file);
-        let wanted: HashSet<_> = segments.chain(manifest.retired.iter().map(|(file, _)| file)).collect();
-        let mut deleted = 0;
-        for name in self.store.list(&self.object(&folder)).await? {
-            let number = name.split('-').next().and_then(|number| number.parse().ok()).map(CommitNumber::new);
-            let file = format!("{folder}/{name}");
-            if number.is_some_and(|number| number <= manifest.commit) && !wanted.contains(&file) {
-                self.store.delete(&self.object(&file)).await?;
-                deleted += 1;
-            }
-        }
-        Ok(deleted)
     }
 
     /// Returns the store's names for every file that holds events or state, of any history.
@@ -256,11 +234,23 @@ impl Volume {
     }
 }
 
+/// The name is made readable, yet safe in any file system, URL or glob. The digest tells keys apart.
+pub(super) fn folder_name(stream: &StreamName) -> String {
+    let name = stream.to_string().to_lowercase();
+    let readable: String = name
+        .chars()
+        .take(60)
+        .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' })
+        .collect();
+    let digest = sha1_smol::Sha1::from(stream.key()).digest().to_string();
+    format!("{readable}-{}", &digest[..20])
+}
+
 pub(super) fn record_file(number: CommitNumber) -> String {
     format!("log/{number:012}.json")
 }
 
 /// Each history has its own folder, so cleaning up one cannot touch what an ended one left.
-fn segment_folder(manifest: &Manifest) -> String {
+pub(super) fn segment_folder(manifest: &Manifest) -> String {
     format!("segments/{}", manifest.history)
 }

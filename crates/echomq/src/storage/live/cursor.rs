@@ -60,6 +60,10 @@ impl LiveStream {
         }
     }
 
+    pub(crate) async fn has_cursors(&self) -> Result<bool> {
+        self.call_yes_or_no(Command::read("EXISTS").arg(self.keys.state_key("cursors"))).await
+    }
+
     pub(crate) async fn set_cursor(&self, name: &str, after: EntryId) -> Result<()> {
         check_name("cursor", name)?;
         let set = Command::write("HSET").arg(self.keys.state_key("cursors")).arg(name);

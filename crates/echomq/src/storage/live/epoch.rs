@@ -1,10 +1,13 @@
 //! The steps that start, change and end a stream's epoch on the server.
 
+use std::collections::BTreeMap;
+
 use super::lua;
 use super::positions::Restoration;
 use super::state::{Claim, LiveState};
 use super::stream::LiveStream;
 use crate::model::error::{Result, error};
+use crate::model::format::Needs;
 use crate::model::history::Epoch;
 use crate::model::id::{EntryId, EventId};
 use crate::model::policy::Policy;
@@ -30,14 +33,18 @@ static RESTORE_MISSING_POSITIONS: Script = Script::allow_oom(&[
 static RESTORE_MARKER: Script =
     Script::allow_oom(&[lua::STREAM_STATE, lua::MARKER, include_str!("lua/restore_marker.lua")]);
 static DETACH: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/detach.lua")]);
+static DROP_STATE: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/drop_state.lua")]);
 static RAISE_TOP: Script =
     Script::allow_oom(&[lua::IDS, lua::STREAM_STATE, include_str!("lua/raise_top.lua")]);
 static REMOVE_POLICY: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/remove_policy.lua")]);
 static REMOVE_STREAM: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/remove_stream.lua")]);
 
 /// The suffixes of the keys that any stream may have beside its meta hash.
-const STATE_KEY_SUFFIXES: [&str; 8] =
-    ["archived", "heads", "once", "once-due", "progress", "cursors", "lease", "keys"];
+const STATE_KEY_SUFFIXES: [&str; 9] =
+    ["archived", "heads", "once", "once-due", "progress", "cursors", "lease", "tidy-lease", "keys"];
+
+/// These are about the log and not about one key, so they stay when the key goes. Once tokens expire by themselves.
+const SUFFIXES_THAT_OUTLIVE_THE_KEY: [&str; 4] = ["once", "once-due", "progress", "cursors"];
 
 /// The volume that a new epoch is claimed for.
 pub(crate) struct VolumeClaim<'a> {
@@ -50,6 +57,17 @@ pub(crate) struct VolumeClaim<'a> {
 
 pub(super) fn policy_to_json(policy: &Policy) -> Result<String> {
     to_json(&StoredPolicy::from(policy))
+}
+
+/// Returns the fields of the meta hash that say which clients may use the stream.
+pub(super) fn format_fields(needs: &Needs) -> BTreeMap<&'static str, String> {
+    let mut fields = BTreeMap::from([("v", needs.format().to_string())]);
+    for (field, features) in [("needs_read", &needs.read), ("needs_write", &needs.write)] {
+        if !features.is_empty() {
+            fields.insert(field, Vec::from_iter(features.iter().map(String::as_str)).join(" "));
+        }
+    }
+    fields
 }
 
 pub(super) fn to_json(value: &impl serde::Serialize) -> Result<String> {
@@ -72,6 +90,9 @@ impl LiveStream {
         let claim_json = volume.map(|volume| to_json(&volume.claim)).transpose()?;
         let last_archived = volume.and_then(|volume| volume.last_archived);
 
+        let mut needs = seen.needs.clone();
+        needs.extend(&policy.map(Policy::needs).unwrap_or_default());
+
         let mut keys = vec![self.keys.state_key("archived")];
         let mut restoration_json = None;
         if let Some(volume) = volume.filter(|volume| !volume.positions.is_empty()) {
@@ -88,7 +109,9 @@ impl LiveStream {
             .arg(volume.map(|volume| volume.store_url))
             .arg(claim_json)
             .arg(last_archived.map(EventId::entry))
-            .arg(restoration_json);
+            .arg(restoration_json)
+            .arg(seen.exists)
+            .arg(to_json(&format_fields(&needs))?);
         self.call_yes_or_no(script).await
     }
 
@@ -147,6 +170,16 @@ impl LiveStream {
         self.call_yes_or_no(self.script(&DETACH, keys).arg(seen.epoch.as_ref().map(Epoch::as_str))).await
     }
 
+    /// Deletes our state for a key that has gone. It does nothing if a new epoch has been claimed since it was `seen`.
+    pub(crate) async fn drop_state(&self, seen: &LiveState) -> Result<()> {
+        let mut keys = self.state_keys(seen).await?;
+        let kept = SUFFIXES_THAT_OUTLIVE_THE_KEY.map(|suffix| self.keys.state_key(suffix));
+        keys.retain(|key| !kept.contains(key));
+        self.call(self.script(&DROP_STATE, keys).arg(seen.meta_epoch.as_ref().map(Epoch::as_str)))
+            .await
+            .map(drop)
+    }
+
     /// Lists our keys for the stream, apart from its meta hash and its writers' records.
     async fn state_keys(&self, seen: &LiveState) -> Result<Vec<String>> {
         // Groups and handlers list their keys in this set, since their names cannot be known otherwise.
@@ -154,7 +187,7 @@ impl LiveStream {
         let mut keys = self.call(list_registered).await?.list(Value::text)?;
         keys.extend(STATE_KEY_SUFFIXES.map(|suffix| self.keys.state_key(suffix)));
 
-        // A stock client's group registers nothing, yet a trim that passes it makes these two keys.
+        // A stock client's group registers nothing, yet the first release's trim makes these two keys for it.
         for group in &seen.groups {
             keys.push(self.keys.group_key(&group.name, "owed"));
             keys.push(self.keys.group_key(&group.name, "held"));

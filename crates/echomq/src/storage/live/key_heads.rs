@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
 use crate::model::history::Epoch;
 use crate::model::id::{EntryId, IdRange};
-use crate::valkey::{Script, Value};
+use crate::valkey::{Command, Script, Value};
 
 static READ: Script = Script::read_only(&[
     lua::IDS,
@@ -25,6 +25,17 @@ static WRITE: Script = Script::allow_oom(&[
     include_str!("lua/write_key_heads.lua"),
 ]);
 
+static EVICT: Script =
+    Script::allow_oom(&[lua::IDS, lua::KEY_HEADS, include_str!("lua/evict_key_heads.lua")]);
+static RESTORE: Script =
+    Script::allow_oom(&[lua::IDS, lua::KEY_HEADS, include_str!("lua/restore_key_head.lua")]);
+
+/// The heads of an archived stream keep about this many keys, which take 6 to 40 MB of the server's memory.
+const MAX_KEYS: u64 = 100_000;
+/// The fields of the hash that are not keys, once it has been built.
+const OWN_FIELDS: [&str; 6] =
+    ["field", "epoch", "through", "skipped_after", "skipped_through", "cold_through"];
+
 /// A packed id is its milliseconds in this many bytes, and then its sequence. Both are big-endian.
 const PACKED_MS_BYTES: usize = 6;
 const PACKED_ID_BYTES: usize = 10;
@@ -38,6 +49,8 @@ pub(crate) struct KeyHead {
     /// The key's most recent ids, oldest first. During a second pass, some may lie beyond that id.
     pub(crate) ids: Vec<EntryId>,
     pub(crate) has_older_ids: bool,
+    /// If the key has no head and may have been evicted, none of its events is after this id.
+    pub(crate) cold_through: Option<EntryId>,
 }
 
 pub(crate) fn no_key_field() -> Error {
@@ -47,18 +60,56 @@ pub(crate) fn no_key_field() -> Error {
 impl LiveStream {
     pub(crate) async fn key_head(&self, key_field: &str, key: &[u8]) -> Result<KeyHead> {
         let read = self.script(&READ, [self.keys.state_key("heads")]).arg(key_field).arg(key);
-        let [top, indexed_through, stored] = self.call(read).await?.tuple()?;
+        let [top, indexed_through, stored, cold_through] = self.call(read).await?.tuple()?;
         let mut head = KeyHead {
             top: top.entry_id()?,
             indexed_through: indexed_through.entry_id()?,
             ids: Vec::new(),
             has_older_ids: false,
+            cold_through: cold_through.maybe(Value::entry_id)?,
         };
         if let Some(stored) = stored.maybe(Value::bytes)? {
             (head.ids, head.has_older_ids) =
                 unpack(&stored).ok_or_else(|| error!(Corrupt, "a key's head on the server is damaged"))?;
+            head.ids.retain(|id| *id != EntryId::MIN);
+            head.cold_through = None;
         }
         Ok(head)
+    }
+
+    /// Keeps the heads within their bound, in short steps.
+    pub(crate) async fn evict_cold_key_heads(&self) -> Result<()> {
+        let step = self.script(&EVICT, [self.keys.state_key("heads")]).arg(MAX_KEYS);
+        while self.call_yes_or_no(step.clone()).await? {}
+        Ok(())
+    }
+
+    /// Gives a cold key its head back. `last_id` must be its last event in the archive, through `searched_through`.
+    pub(crate) async fn restore_key_head(
+        &self,
+        key_field: &str,
+        epoch: &Epoch,
+        searched_through: EntryId,
+        key: &[u8],
+        last_id: Option<EntryId>,
+    ) -> Result<()> {
+        let restore =
+            self.script(&RESTORE, [self.keys.state_key("heads")]).arg(epoch.as_str()).arg(key_field);
+        self.call(restore.arg(searched_through).arg(key).arg(last_id.unwrap_or_default())).await.map(drop)
+    }
+
+    /// Returns how many keys the heads hold, and about how many bytes those take if the server can tell.
+    pub(crate) async fn measure_key_heads(&self) -> Result<(u64, Option<u64>)> {
+        let heads = self.keys.state_key("heads");
+        let commands = [
+            Command::read("HLEN").arg(&heads),
+            Command::read("HMGET").arg(&heads).args(OWN_FIELDS),
+            Command::read("MEMORY").arg("USAGE").arg(&heads).args(["SAMPLES", "100"]),
+        ];
+        let replies = self.connector.pipeline(self.route, &commands).await?.replies;
+        let own_fields = replies[1].value()?.items()?.into_iter().filter_map(Value::optional).count();
+        let bytes = if replies[2].error_text().is_none() { Some(replies[2].value()?.count()?) } else { None };
+        Ok((replies[0].value()?.count()?.saturating_sub(own_fields as u64), bytes))
     }
 
     /// Adds every event of `range` to the heads. `skipped` is the part of it that lacked unarchived events.

@@ -3,6 +3,7 @@
 //! Every step that must be atomic is a Lua script. Nothing here knows of the store.
 
 mod append;
+mod changes;
 mod cursor;
 mod dead_letters;
 mod epoch;
@@ -11,6 +12,7 @@ mod lease;
 pub(crate) mod lua;
 mod page;
 mod page_size;
+mod patterns;
 mod positions;
 mod publish;
 mod size_estimate;
@@ -23,13 +25,16 @@ pub(crate) use append::{
     Batch, BatchId, Due, ExpectedHead, Extras, JobRow, MAX_CLOCK_LEAD, OnceToken, Outcome, PendingAppend,
     ProgressStep, Receipt, Watched, transaction_has_run,
 };
+pub(crate) use changes::{FollowerDoorbell, Probe};
 pub(crate) use cursor::Cursor;
 pub(crate) use dead_letters::{DEAD_LETTER_KEYS, StoredDeadLetter};
 pub(crate) use epoch::VolumeClaim;
 pub(crate) use key_heads::{KeyHead, no_key_field};
+pub(crate) use lease::{Lease, is_archiver_alive, show_archiver_alive};
 pub(crate) use page::LivePage;
 pub(crate) use page_size::PageSize;
+pub(crate) use patterns::{read_patterns, read_patterns_epoch, replace_patterns};
 pub(crate) use positions::parse_backlog_range;
 pub(crate) use publish::Publication;
-pub(crate) use state::{Claim, ClaimKind, CountMark, GroupState, LiveState, OpenClaim};
+pub(crate) use state::{AcceptedGapsNote, Claim, ClaimKind, CountMark, GroupState, LiveState, OpenClaim};
 pub(crate) use stream::LiveStream;

@@ -7,7 +7,11 @@ use crate::model::event::Event;
 use crate::model::tasks::lock;
 use crate::valkey::Command;
 
-const FIRST_ENTRIES: usize = 128;
+/// Entries may have any size, and a page is built in the server's memory. So a size is learned from below.
+const FIRST_ENTRIES: usize = 2;
+const GROWTH: usize = 8;
+/// A reader that knows the size of some entries may start with up to this many.
+const MOST_FIRST_ENTRIES: usize = 128;
 const MAX_ENTRIES: usize = 1024;
 const TARGET_BYTES: usize = 2 << 20;
 /// Entries can suddenly get larger. A reply past this is dropped as it arrives, and asked for in smaller pages.
@@ -23,6 +27,12 @@ impl Default for PageSize {
 }
 
 impl PageSize {
+    /// Returns the size of a first page, for a stream that has entries of about this many bytes.
+    pub(crate) fn for_entries_of(bytes: u64) -> Self {
+        let entries_that_fit = TARGET_BYTES as u64 / bytes.max(1);
+        Self(MOST_FIRST_ENTRIES).at_most(entries_that_fit)
+    }
+
     pub(crate) fn entries(self) -> usize {
         self.0
     }
@@ -43,7 +53,7 @@ impl PageSize {
         }
         let entries_that_fit = TARGET_BYTES * entries / bytes.max(1);
         // It grows by steps, since one page says little about the next.
-        self.0 = entries_that_fit.min(self.0 * 4).clamp(1, MAX_ENTRIES);
+        self.0 = entries_that_fit.min(self.0 * GROWTH).clamp(1, MAX_ENTRIES);
     }
 
     /// Adapts to events whose reply is not at hand. Measuring a sample of them is close enough.

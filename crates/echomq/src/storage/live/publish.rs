@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::epoch::policy_to_json;
+use super::epoch::{format_fields, policy_to_json, to_json};
 use super::lua;
-use super::state::LiveState;
+use super::state::{AcceptedGapsNote, LiveState};
 use super::stream::LiveStream;
 use crate::model::error::Result;
 use crate::model::format::Needs;
-use crate::model::history::{CommitNumber, Epoch, Repair};
+use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, Repair};
 use crate::model::id::{EntryId, EventId};
 use crate::model::policy::Policy;
 use crate::valkey::Script;
@@ -22,6 +22,7 @@ static PUBLISH: Script = Script::allow_oom(&[
     lua::BACKLOG,
     include_str!("lua/publish.lua"),
 ]);
+static NOTE_ACCEPTED: Script = Script::allow_oom(&[include_str!("lua/note_accepted_gaps.lua")]);
 
 /// What a volume holds as of one commit. [`LiveState`] explains the fields that it has too.
 pub(crate) struct Publication<'a> {
@@ -39,24 +40,21 @@ pub(crate) struct Publication<'a> {
     pub(crate) last_gap_end: EntryId,
     pub(crate) absent_through: EntryId,
     pub(crate) last_repair: Option<Repair>,
+    pub(crate) totals: ArchiveTotals,
 }
 
 impl Publication<'_> {
     /// Returns the JSON that `publish.lua` takes.
     fn to_json(&self) -> Result<String> {
         let mut meta_fields = BTreeMap::from([
-            ("v", self.needs.format().to_string()),
             ("store", self.store_url.to_owned()),
             ("accounted", self.accounted_entries.to_string()),
             ("gapped", self.last_gap_end.to_string()),
             ("origin", self.origin.to_string()),
             ("absent", self.absent_through.to_string()),
+            ("totals", to_json(&self.totals)?),
         ]);
-        for (field, features) in [("needs_read", &self.needs.read), ("needs_write", &self.needs.write)] {
-            if !features.is_empty() {
-                meta_fields.insert(field, Vec::from_iter(features.iter().map(String::as_str)).join(" "));
-            }
-        }
+        meta_fields.extend(format_fields(self.needs));
         if let Some(policy) = self.policy {
             meta_fields.insert("policy", policy_to_json(policy)?);
         }
@@ -88,5 +86,10 @@ impl LiveStream {
 
         let script = self.script(&PUBLISH, keys).arg(publication.to_json()?).args(group_names);
         self.call_yes_or_no(script).await
+    }
+
+    /// Tells the server how many gaps are accepted, so that a scrape need not ask the store.
+    pub(crate) async fn note_accepted_gaps(&self, note: &AcceptedGapsNote) -> Result<()> {
+        self.call(self.script(&NOTE_ACCEPTED, []).arg(to_json(note)?)).await.map(drop)
     }
 }

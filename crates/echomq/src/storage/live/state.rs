@@ -6,7 +6,7 @@
 //! One more field is for scripts alone. While nothing is archived, `origin` stands in for the last archived
 //! id: entries through it may have left the server without being a gap.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use super::lua;
 use super::stream::LiveStream;
 use crate::model::error::{Result, error};
 use crate::model::format::Needs;
-use crate::model::history::{CommitNumber, Epoch};
+use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, GapTotals};
 use crate::model::id::{EntryId, EventId};
 use crate::model::policy::Policy;
 use crate::model::policy::stored::StoredPolicy;
@@ -54,6 +54,10 @@ pub(crate) struct LiveState {
     pub(crate) epoch: Option<Epoch>,
     /// The marker group's last delivered id. This is always there if the stream may have holes.
     pub(crate) marker_position: Option<EntryId>,
+    /// The size of the larger of its oldest and its newest entry.
+    pub(crate) end_entry_bytes: u64,
+    /// How long until the key expires, if it does. This is left out whenever the groups may be.
+    pub(crate) ttl: Option<Duration>,
 
     /// The epoch that the meta hash was written for (`epoch`).
     pub(crate) meta_epoch: Option<Epoch>,
@@ -85,6 +89,20 @@ pub(crate) struct LiveState {
     pub(crate) swept_ms: Option<u64>,
     /// What is known of the newest positions in the store (`positions`).
     pub(crate) saved_positions: Option<SavedPositionsNote>,
+    /// The volume's size as of the published commit, unless the first release published that (`totals`).
+    pub(crate) totals: Option<ArchiveTotals>,
+    /// What is known of the gaps that have been accepted (`accepted`).
+    pub(crate) accepted_gaps: Option<AcceptedGapsNote>,
+    /// Whether a tail reader is at work (`tail_until`). It may hold events that have left the server, and that it
+    /// has yet to commit. Those look like a gap, so whoever finds one must wait for its next commit.
+    pub(crate) has_tail_reader: bool,
+}
+
+/// How many gaps were accepted, at a time when the volume had exactly these.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct AcceptedGapsNote {
+    pub(crate) gaps: GapTotals,
+    pub(crate) accepted: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +172,8 @@ pub(crate) enum ClaimKind {
     Restore,
     /// An operator bound this key to the volume, whatever the key holds.
     Attach,
+    /// A pattern's key was made again with earlier ids, so it begins a new history.
+    Reuse,
 }
 
 /// A claim that the volume has yet to record, with the key's counts from the moment that it was made.
@@ -181,6 +201,16 @@ impl LiveState {
         self.last_archived.map_or(EntryId::MIN, EventId::entry)
     }
 
+    /// Returns how many entries have been trimmed or deleted by other clients.
+    pub(crate) fn removed_by_others(&self) -> u64 {
+        self.entries_removed().saturating_sub(self.trimmed_by_us)
+    }
+
+    /// Returns whether the meta hash has a policy that came from a pattern.
+    pub(crate) fn is_under_pattern(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.pattern().is_some())
+    }
+
     pub(crate) fn group(&self, name: &str) -> Option<&GroupState> {
         self.groups.iter().find(|group| group.name == name)
     }
@@ -205,12 +235,16 @@ impl LiveState {
             groups,
             may_have_holes,
             marker_position,
+            end_entry_bytes,
+            ttl_ms,
         ] = reply.tuple()?;
         let mut state = Self {
             connection,
             read_at: Some(Instant::now()),
             may_have_holes: may_have_holes.count()? == 1,
             marker_position: marker_position.maybe(Value::entry_id)?,
+            end_entry_bytes: end_entry_bytes.count()?,
+            ttl: ttl_ms.maybe(Value::count)?.map(Duration::from_millis),
             now_ms: now_ms.count()?,
             exists: exists.count()? == 1,
             length: length.count()?,
@@ -240,6 +274,9 @@ impl LiveState {
         self.published_commit = CommitNumber::new(meta.take("commit").count()?);
         self.last_archived = meta.take("last_id").maybe(Value::event_id)?;
         self.last_gap_end = meta.take("gapped").maybe(Value::entry_id)?.unwrap_or_default();
+        let totals: Option<ArchiveTotals> = meta.take("totals").maybe(parse_json)?;
+        self.totals = totals.filter(|totals| totals.commit == self.published_commit);
+        self.accepted_gaps = meta.take("accepted").maybe(parse_json)?;
 
         if !self.meta_is_current {
             // The other fields count the entries of a key that is gone. This key never held any archived event.
@@ -250,6 +287,7 @@ impl LiveState {
         self.accounted_entries = meta.take("accounted").count()?;
         self.absent_through = meta.take("absent").maybe(Value::entry_id)?.unwrap_or_default();
         self.trimmed_by_us = meta.take("ours").count()?;
+        self.has_tail_reader = meta.take("tail_until").count()? > self.now_ms;
         self.swept_ms = meta.take("swept").maybe(Value::count)?;
         if let [number, saved_ms, digest] = &parse_words::<Vec<_>>(meta.take("positions"))?[..] {
             let count = |word: &String| Value::Bytes(word.clone().into()).count();
@@ -274,7 +312,7 @@ impl LiveState {
     }
 }
 
-fn parse_json<T: DeserializeOwned>(value: Value) -> Result<T> {
+pub(super) fn parse_json<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_json::from_slice(&value.bytes()?)
         .map_err(|cause| error!(Corrupt, "its settings on the server are damaged: {cause}").caused_by(cause))
 }
@@ -322,6 +360,10 @@ impl LiveStream {
     /// Returns whether the server can delete just the entries that every group has acknowledged.
     pub(crate) async fn server_deletes_acked(&self) -> Result<bool> {
         self.call_yes_or_no(self.script(&DELETES_ACKED, [])).await
+    }
+
+    pub(crate) async fn has_meta(&self) -> Result<bool> {
+        self.call_yes_or_no(Command::read("EXISTS").arg(self.keys.state_key("meta"))).await
     }
 
     /// Estimates how many bytes of the server's memory the stream takes.

@@ -41,7 +41,7 @@ impl LiveStream {
     /// A script holds up every other client of the server, so the work is done in bounded steps.
     pub(crate) async fn trim(&self, seen: &LiveState) -> Result<u64> {
         let group_names = seen.groups.iter().map(|group| &group.name);
-        let mut keys = vec![self.keys.state_key("heads")];
+        let mut keys = vec![self.keys.state_key("heads"), self.keys.state_key("keys")];
         for name in group_names.clone() {
             keys.push(self.keys.group_key(name, "owed"));
             keys.push(self.keys.group_key(name, "held"));

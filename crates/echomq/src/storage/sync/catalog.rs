@@ -1,14 +1,20 @@
 //! A server and a store together: which streams they hold, and the storage of each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::stream_storage::StreamStorage;
 use crate::model::error::Result;
 use crate::model::keys::{StreamKeys, StreamName};
-use crate::storage::archive::{Store, Volume};
+use crate::storage::archive::{Store, Volume, VolumeList};
 use crate::storage::live::LiveStream;
-use crate::valkey::{Connector, Route};
+use crate::valkey::Connector;
+
+/// The meta hash of every stream matches this, as do a few other keys.
+pub(crate) const META_KEYS: &str = "emq:{*}:*:meta";
+
+/// Streams, each with whether it has a volume in this client's store.
+pub(crate) type KnownStreams = BTreeMap<StreamName, bool>;
 
 #[derive(Clone)]
 pub(crate) struct Catalog {
@@ -26,48 +32,49 @@ impl Catalog {
         StreamStorage::new(live, volume)
     }
 
-    /// Lists the streams on one primary that have a policy, or have had one. Those have a meta hash.
-    pub(crate) async fn managed_streams_on(&self, shard: Route) -> Result<Vec<StreamName>> {
-        let meta_keys = self.connector.scan_shard(shard, "emq:{*}:*:meta", Some("hash")).await?;
+    /// Lists the streams on the server that have a meta hash. Those have a policy, or have had one.
+    pub(crate) async fn streams_with_state(&self) -> Result<BTreeSet<StreamName>> {
+        if self.connector.is_offline() {
+            return Ok(BTreeSet::new());
+        }
+        let meta_keys = self.connector.scan(META_KEYS, Some("hash")).await?;
         Ok(meta_keys.iter().filter_map(|key| StreamName::from_meta_key(key)).collect())
     }
 
-    /// Lists the streams that have a history in the store, whether or not the server remembers them.
-    pub(crate) async fn archived_streams(&self) -> Result<Vec<StreamName>> {
-        // Only an offline bus can read a history that has been detached.
-        let with_detached = self.connector.is_offline();
+    /// Lists the volumes in the store, if there is one.
+    pub(crate) async fn volumes(&self) -> Result<Option<VolumeList>> {
         match &self.store {
-            Some(store) => Volume::streams(store, self.connector.database(), with_detached).await,
-            None => Ok(Vec::new()),
+            Some(store) => VolumeList::read(store, self.connector.database()).await.map(Some),
+            None => Ok(None),
         }
     }
 
-    /// Lists the streams that have a policy on any primary, or a history in the store.
-    pub(crate) async fn managed_streams(&self) -> Result<BTreeSet<StreamName>> {
-        let mut names = BTreeSet::from_iter(self.archived_streams().await?);
-        if !self.connector.is_offline() {
-            for shard in self.connector.shards().await? {
-                names.extend(self.managed_streams_on(shard).await?);
-            }
-        }
-        Ok(names)
-    }
-
-    /// Lists the managed streams, and every other key of the stream type that is not our own.
-    pub(crate) async fn all_streams(&self) -> Result<BTreeSet<StreamName>> {
-        let mut names = self.managed_streams().await?;
+    /// Lists every stream on the server, and every one that only the store has. Only those are opened there.
+    pub(crate) async fn all_streams(&self) -> Result<KnownStreams> {
+        let mut names = self.streams_with_state().await?;
         if !self.connector.is_offline() {
             let keys = self.connector.scan("*", Some("stream")).await?;
-            // The empty key is the only one that cannot name a stream.
-            let streams = keys.iter().filter_map(|key| StreamName::from_key(key).ok());
-            names.extend(streams.filter(|name| !holds_dead_letters(name)));
+            names.extend(keys.iter().filter_map(|key| stream_at(key)));
         }
-        Ok(names)
+        let Some(mut volumes) = self.volumes().await? else {
+            return Ok(names.into_iter().map(|name| (name, false)).collect());
+        };
+        let mut streams = KnownStreams::new();
+        for name in names {
+            let has_volume = volumes.strike_out(&name);
+            streams.insert(name, has_volume);
+        }
+        // Only an offline bus can read a history that has been detached.
+        let only_in_store = volumes.streams(self.connector.is_offline()).await?;
+        streams.extend(only_in_store.into_iter().map(|name| (name, true)));
+        Ok(streams)
     }
 }
 
-/// A group keeps its dead letters in a key of the stream type. A user's stream may be called `dead` too.
-fn holds_dead_letters(name: &StreamName) -> bool {
-    let key = name.key();
-    name.queue().is_none() && key.starts_with(b"emq:{") && key.ends_with(b":dead")
+/// Returns the stream at a key of the stream type, unless it is the empty key or holds a group's dead letters.
+pub(crate) fn stream_at(key: &[u8]) -> Option<StreamName> {
+    let name = StreamName::from_key(key).ok()?;
+    // A user's stream may be called `dead` too.
+    let holds_dead_letters = key.starts_with(b"emq:{") && key.ends_with(b":dead") && name.queue().is_none();
+    (!holds_dead_letters).then_some(name)
 }

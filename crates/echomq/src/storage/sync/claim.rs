@@ -32,9 +32,15 @@ pub(super) async fn claim_epoch(
         Some(epoch) if kind == ClaimKind::Adopt && live_state.meta_is_current => epoch.clone(),
         _ => Epoch::random()?,
     };
+    let begins_new_history = kind == ClaimKind::Reuse;
     // The groups of a stream that was detached have gone their own way since their positions were saved.
-    let has_positions = view.has_history() && !manifest.is_detached;
-    let positions = if has_positions { volume.load_positions(manifest).await? } else { Positions::default() };
+    let has_positions = view.has_history() && !manifest.is_detached && !begins_new_history;
+    let mut positions =
+        if has_positions { volume.load_positions(manifest).await? } else { Positions::default() };
+    // Whoever deleted a pattern's key deleted its groups too. With no members, they would only hold memory.
+    if manifest.is_under_pattern() && view.has_outlived_its_key() {
+        positions.groups.clear();
+    }
 
     let was_archived_from = manifest.is_detached || live_state.meta_epoch == manifest.epoch;
     let keeps_count = kind == ClaimKind::Attach && manifest.last_archived.is_some() && was_archived_from;
@@ -43,7 +49,7 @@ pub(super) async fn claim_epoch(
         positions,
         store_url: &store.url,
         claim: Claim { kind, replaces: manifest.epoch.clone(), base_commit: manifest.commit, keeps_count },
-        last_archived: manifest.last_archived,
+        last_archived: manifest.last_archived.filter(|_| !begins_new_history),
     };
     let live = storage.live.pinned_to(live_state.connection);
     let claimed = live.claim_epoch(live_state, &epoch, policy, Some(&volume_claim)).await?;
@@ -62,7 +68,11 @@ pub(super) async fn commit_claim(storage: &StreamStorage, view: &StorageView) ->
     let server_address = storage.server_address.clone();
     let is_restore = claim.request.kind == ClaimKind::Restore;
     let mut changes = Vec::new();
-    if view.has_history() {
+    let begins_new_history = claim.request.kind == ClaimKind::Reuse;
+    if begins_new_history {
+        changes.push(Change::NextHistory);
+    }
+    if view.has_history() && !begins_new_history {
         let accounted_entries = view.explained_removals();
         changes.push(Change::Epoch { epoch, server_address, accounted_entries });
     } else {
@@ -72,6 +82,9 @@ pub(super) async fn commit_claim(storage: &StreamStorage, view: &StorageView) ->
     // A restore took its policy from the volume. Any other claim brings one with it.
     if !is_restore {
         changes.push(Change::Policy(live_state.policy.clone()));
+    }
+    if live_state.is_under_pattern() {
+        changes.push(Change::HasTtl(live_state.ttl.is_some()));
     }
     storage.volume_for(live_state)?.commit(&view.manifest, changes).await?;
     Ok(())

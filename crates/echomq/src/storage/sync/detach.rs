@@ -2,7 +2,7 @@
 //!
 //! The volume records this first. In the other order, a crash between the two would look like a lost marker.
 
-use super::reconcile::reconcile;
+use super::reconcile::reconcile_unless_gone;
 use super::status::SyncStatus;
 use super::stream_storage::StreamStorage;
 use crate::model::error::Result;
@@ -14,7 +14,7 @@ pub(crate) async fn detach(storage: &StreamStorage) -> Result<()> {
     loop {
         // Reconciling deletes the keys of a history that is detached. A stream with no history has no commit
         // to make, so its keys are deleted here.
-        let view = reconcile(storage).await?;
+        let view = reconcile_unless_gone(storage).await?;
         if matches!(view.status, SyncStatus::NotArchived | SyncStatus::Detached) {
             if storage.live.detach(&view.live_state).await? {
                 return Ok(());

@@ -12,7 +12,7 @@ use crate::model::id::{EntryId, EventId, IdRange};
 use crate::model::retry::Retry;
 use crate::model::tasks::lock;
 use crate::storage::archive::{Manifest, Volume};
-use crate::storage::live::LiveState;
+use crate::storage::live::{ClaimKind, LiveState};
 
 /// How long "this stream has no history" is believed without asking the store again.
 const TRUST_NO_HISTORY: Duration = Duration::from_secs(60);
@@ -25,6 +25,11 @@ const READS_BEFORE_COMMITS_ARE_LOST: u32 = 4;
 
 /// Reads both tiers. It fails with `Conflict` if they disagree in a way that only an operator can resolve.
 pub(crate) async fn observe(storage: &StreamStorage) -> Result<StorageView> {
+    for_readers(observe_for(storage, None).await?)
+}
+
+/// Like [`observe`], and keeps the old history in the view of a key that begins a new one.
+pub(super) async fn observe_for_reconciling(storage: &StreamStorage) -> Result<StorageView> {
     observe_for(storage, None).await
 }
 
@@ -33,7 +38,38 @@ pub(crate) async fn observe(storage: &StreamStorage) -> Result<StorageView> {
 /// The view may then have an older manifest. That lets the live tier be read with no request to the
 /// store, and while the store is down. It may also leave out the groups.
 pub(crate) async fn observe_after(storage: &StreamStorage, after: EntryId) -> Result<StorageView> {
-    observe_for(storage, Some(after)).await
+    for_readers(observe_for(storage, Some(after)).await?)
+}
+
+/// Returns the view that the manifest in memory gives, or `None` if the store must be read first.
+///
+/// That manifest may lack commits which other processes have published on this same server.
+pub(crate) fn view_from_memory(storage: &StreamStorage, live_state: &LiveState) -> Option<StorageView> {
+    if storage.volume_for(live_state).is_err() {
+        return Some(view_without_volume(live_state.clone()));
+    }
+    let manifest = trusted_manifest(storage, live_state)?;
+    let status = SyncStatus::of(live_state, &manifest, &storage.server_address);
+    Some(StorageView::new(live_state.clone(), manifest, status))
+}
+
+/// A key that has been used again has nothing to do with the history that its volume still holds.
+fn for_readers(view: StorageView) -> Result<StorageView> {
+    let is_reused = view.status == SyncStatus::Reused;
+    if is_reused && (!view.manifest.is_closed || view.live_state.meta_epoch.is_some()) {
+        return Err(error!(
+            Unavailable,
+            "its key has been made again with earlier ids, and the next sweep begins a new history for it; \
+             run `emq sweep`, or let `emq serve` do so"
+        ));
+    }
+    let begins_new_history =
+        view.status == SyncStatus::EpochClaimed && view.live_state.claim_kind() == Some(ClaimKind::Reuse);
+    if !is_reused && !begins_new_history {
+        return Ok(view);
+    }
+    let manifest = Manifest { earlier_histories: view.manifest.earlier_histories + 1, ..Manifest::default() };
+    Ok(StorageView { manifest: Arc::new(manifest), ..view })
 }
 
 async fn observe_for(storage: &StreamStorage, needs_after: Option<EntryId>) -> Result<StorageView> {
@@ -100,7 +136,11 @@ async fn read_both_tiers(
         let mut status = SyncStatus::of(&live_state, &manifest, &storage.server_address);
         if status == SyncStatus::MarkerMissing && find_proof(storage, &live_state, &manifest).await?.is_none()
         {
-            status = SyncStatus::Conflict(MARKER_LOST);
+            status = if manifest.is_under_pattern() {
+                SyncStatus::Reused
+            } else {
+                SyncStatus::Conflict(MARKER_LOST)
+            };
         }
         let finding = Some((manifest.commit, status));
         let found_twice = finding == previous_finding;
@@ -111,7 +151,7 @@ async fn read_both_tiers(
             }
             SyncStatus::ServerAhead => {}
             // The store may have been emptied and begun again, which a cached manifest would hide.
-            SyncStatus::Conflict(_) if !found_twice => volume.forget_manifest(),
+            SyncStatus::Conflict(_) | SyncStatus::Reused if !found_twice => volume.forget_manifest(),
             _ => {
                 note_store_check(storage, &live_state);
                 return Ok(StorageView::new(live_state, manifest, status));
@@ -155,6 +195,16 @@ enum StoreIs {
     Down,
 }
 
+/// Returns the manifest that was read last, unless the server may have forgotten something since.
+fn trusted_manifest(storage: &StreamStorage, live_state: &LiveState) -> Option<Arc<Manifest>> {
+    let last_check = (*lock(&storage.last_store_check))?;
+    // A server can forget what it was told only across a reconnect, or in a way that lowers this count.
+    if last_check.connection != live_state.connection || last_check.entries_added > live_state.entries_added {
+        return None;
+    }
+    storage.volume_for(live_state).ok()?.cached_manifest()
+}
+
 /// Returns a view with the manifest that was read last, if that is good enough for the caller.
 fn cached_view(
     storage: &StreamStorage,
@@ -162,19 +212,14 @@ fn cached_view(
     needs_after: Option<EntryId>,
     store_is: StoreIs,
 ) -> Option<StorageView> {
-    let last_check = (*lock(&storage.last_store_check))?;
-    // A server can forget what it was told only across a reconnect, or in a way that lowers this count.
-    if last_check.connection != live_state.connection || last_check.entries_added > live_state.entries_added {
-        return None;
-    }
-
-    let manifest = storage.volume_for(live_state).ok()?.cached_manifest()?;
+    let manifest = trusted_manifest(storage, live_state)?;
     let status = SyncStatus::of(live_state, &manifest, &storage.server_address);
     let good_enough = match status {
         SyncStatus::InSync => true,
         SyncStatus::NotArchived | SyncStatus::Detached => {
             let trusted_for =
                 if live_state.exists { TRUST_NO_HISTORY } else { TRUST_NO_HISTORY_OF_ABSENT_KEY };
+            let last_check = (*lock(&storage.last_store_check))?;
             store_is == StoreIs::Down || last_check.time.elapsed() < trusted_for
         }
         // The manifest already has all that the server could have trimmed, which is enough to read by.

@@ -4,14 +4,15 @@
 //! look as if they had been removed. `claim.rs` brings them back.
 
 use super::forgotten_positions::restore_forgotten_positions;
-use super::reconcile::reconcile;
+use super::reconcile::reconcile_unless_gone;
 use super::status::SyncStatus;
 use super::stream_storage::StreamStorage;
 use super::view::StorageView;
 use crate::model::error::Result;
 use crate::model::positions::Positions;
 use crate::model::retry::Retry;
-use crate::storage::archive::seal;
+use crate::model::tasks::lock;
+use crate::storage::archive::{PositionCopies, seal};
 
 /// Returns whether the positions differ from the newest that were saved. It asks nothing of the store.
 pub(crate) async fn have_positions_moved(storage: &StreamStorage, view: &StorageView) -> Result<bool> {
@@ -28,11 +29,9 @@ pub(crate) async fn have_positions_moved(storage: &StreamStorage, view: &Storage
 pub(crate) async fn save_positions(storage: &StreamStorage) -> Result<()> {
     let mut retry = Retry::for_race();
     loop {
-        let view = reconcile(storage).await?;
+        let view = reconcile_unless_gone(storage).await?;
         // The listing must come first. Whoever saves after it then takes our number, or has read the server later.
-        let (Some(listed), Some(epoch)) =
-            (restore_forgotten_positions(storage, &view).await?, &view.manifest.epoch)
-        else {
+        let (Some(listed), Some(epoch)) = (list_copies(storage, &view).await?, &view.manifest.epoch) else {
             return Ok(());
         };
         let live = storage.live.pinned_to(view.live_state.connection);
@@ -44,9 +43,28 @@ pub(crate) async fn save_positions(storage: &StreamStorage) -> Result<()> {
         };
         if storage.volume_for(&view.live_state)?.create_positions(&view.manifest, &listed, &positions).await?
         {
+            *lock(&storage.last_saved_copies) = Some((view.live_state.connection, listed.with_next()));
             return live.note_saved_positions(epoch, number, Some(&digest_of(&positions)?)).await;
         }
         retry.after_lost_race().await?;
+    }
+}
+
+/// Every saver tells the server its number first. So if the server's is still that of our own last save, on the
+/// same connection, then the store has what we left there, and need not be listed.
+async fn list_copies(storage: &StreamStorage, view: &StorageView) -> Result<Option<PositionCopies>> {
+    let live_state = &view.live_state;
+    let noted_number = live_state.saved_positions.as_ref().map(|note| note.number);
+    let last_saved = lock(&storage.last_saved_copies).take();
+    match last_saved {
+        Some((connection, copies))
+            if view.status == SyncStatus::InSync
+                && connection == live_state.connection
+                && noted_number == Some(copies.newest_number()) =>
+        {
+            Ok(Some(copies))
+        }
+        _ => restore_forgotten_positions(storage, view).await,
     }
 }
 

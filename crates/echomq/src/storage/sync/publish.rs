@@ -39,6 +39,7 @@ pub(super) async fn publish_moved(
         last_gap_end: manifest.last_gap_end(),
         absent_through: manifest.absent_through,
         last_repair: manifest.last_repair,
+        totals: manifest.totals(),
     };
     let published = storage.live.pinned_to(seen.connection).publish(seen, &publication).await?;
     CrashPoint::CommitPublished.reach();

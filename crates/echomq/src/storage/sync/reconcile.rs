@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::claim::{claim_epoch, commit_claim};
 use super::forgotten_positions::restore_forgotten_positions;
 use super::marker::restore_marker;
-use super::observe::observe;
+use super::observe::observe_for_reconciling;
 use super::publish::publish;
 use super::repair::repair;
+use super::reuse::take_step_to_new_history;
 use super::status::SyncStatus;
 use super::stream_storage::StreamStorage;
 use super::view::StorageView;
@@ -23,11 +24,28 @@ use crate::storage::live::{ClaimKind, LiveState};
 const TIME_TO_PUBLISH: Duration = Duration::from_millis(20);
 
 /// Returns a view in which the tiers are in sync, or in which there is no volume to be in sync with.
+///
+/// This is for a caller that is about to use the key, so one that has gone is made again.
 pub(crate) async fn reconcile(storage: &StreamStorage) -> Result<StorageView> {
+    reconcile_with(storage, GoneKey::MakeAgain).await
+}
+
+/// Like [`reconcile`], but a key that has gone stays gone, and the view then says so.
+pub(crate) async fn reconcile_unless_gone(storage: &StreamStorage) -> Result<StorageView> {
+    reconcile_with(storage, GoneKey::Leave).await
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum GoneKey {
+    MakeAgain,
+    Leave,
+}
+
+async fn reconcile_with(storage: &StreamStorage, gone_key: GoneKey) -> Result<StorageView> {
     let mut retry = Retry::for_race();
     let mut waited_for_rival = false;
     loop {
-        let view = observe(storage).await?;
+        let view = observe_for_reconciling(storage).await?;
         let live_state = &view.live_state;
         // Whoever appends, consumes or sweeps reconciles first, so this keeps them all from what they would mishandle.
         live_state.needs.check_writable()?;
@@ -35,12 +53,21 @@ pub(crate) async fn reconcile(storage: &StreamStorage) -> Result<StorageView> {
 
         let has_unpublished_events = live_state.last_archived != view.manifest.last_archived;
         match view.status {
+            // The pattern gives its policy to a new key afresh.
+            SyncStatus::NotArchived if live_state.is_under_pattern() && !live_state.meta_is_current => {
+                storage.live.pinned_to(live_state.connection).drop_state(live_state).await?;
+            }
             SyncStatus::NotArchived if policy_outlived_key(live_state) => {
                 let live = storage.live.pinned_to(live_state.connection);
                 live.claim_epoch(live_state, &Epoch::random()?, live_state.policy.as_ref(), None).await?;
             }
+            SyncStatus::Wiped if gone_key == GoneKey::Leave && view.is_gone() => return Ok(view),
+            SyncStatus::Reused => take_step_to_new_history(storage, &view).await?,
             SyncStatus::Wiped => {
-                tracing::warn!(stream = %storage.name(), "the server has lost the stream or its marker group; restoring it from its volume");
+                // Under a pattern it is no news that a key has come back.
+                if !view.manifest.is_under_pattern() || !view.has_outlived_its_key() {
+                    tracing::warn!(stream = %storage.name(), "the server has lost the stream or its marker group; restoring it from its volume");
+                }
                 claim_epoch(storage, &view, ClaimKind::Restore, view.manifest.policy.as_ref()).await?;
             }
             SyncStatus::MarkerMissing => restore_marker(storage, live_state, &view.manifest).await?,

@@ -74,7 +74,10 @@ async fn end_history(storage: &StreamStorage, live_state: &LiveState) -> Result<
     if manifest.epoch.is_none() {
         return Ok(Some(History::None));
     }
-    let is_ours = live_state.epoch == manifest.epoch || manifest.server_address == storage.server_address;
+    let is_ours = live_state.epoch == manifest.epoch
+        || live_state.meta_epoch == manifest.epoch
+        || manifest.is_closed
+        || manifest.server_address == storage.server_address;
     if !is_ours {
         return Ok(Some(History::OfAnotherServer));
     }

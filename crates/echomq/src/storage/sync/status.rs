@@ -21,6 +21,8 @@ pub(crate) enum SyncStatus {
     EpochClaimed,
     /// The server has lost the stream, and holds nothing that clashes with the volume.
     Wiped,
+    /// A pattern's key has been made again with ids that the archive has passed, or is back from an earlier life.
+    Reused,
     /// Another client has destroyed the marker group, and the key is otherwise as it was.
     MarkerMissing,
     /// An operator has detached the history, and our keys have yet to be deleted.
@@ -53,8 +55,18 @@ impl SyncStatus {
         if manifest.epoch.is_none() {
             return Self::without_history(live_state);
         }
-        if live_state.epoch.is_some() {
-            return Self::Conflict("the archive holds another log of this name");
+        // A key that was renamed to a pattern's name brings the marker of its old name, and no meta hash.
+        let marker_is_foreign = manifest.is_under_pattern() && !live_state.meta_is_current;
+        if live_state.epoch.is_some() && !marker_is_foreign {
+            // Where keys come and go, a rollback easily brings back an earlier life of one. No operator could keep up.
+            let is_earlier_life = manifest.is_under_pattern()
+                && live_state.is_under_pattern()
+                && manifest.server_address == server_address;
+            return if is_earlier_life {
+                Self::Reused
+            } else {
+                Self::Conflict("the archive holds another log of this name")
+            };
         }
         Self::without_marker(live_state, manifest, server_address)
     }
@@ -70,7 +82,9 @@ impl SyncStatus {
     }
 
     fn without_history(live_state: &LiveState) -> Self {
-        if live_state.store_url.is_some() {
+        // A pattern's key may go between the claim of its first epoch and the commit of that.
+        let has_gone_already = live_state.is_under_pattern() && !live_state.meta_is_current;
+        if live_state.store_url.is_some() && !has_gone_already {
             return Self::Conflict("its history was removed from the archive, but it is still on the server");
         }
         Self::NotArchived
@@ -80,7 +94,8 @@ impl SyncStatus {
     fn without_marker(live_state: &LiveState, manifest: &Manifest, server_address: &str) -> Self {
         let may_hold_archived =
             live_state.first_id.is_some_and(|first_id| first_id <= manifest.last_archived_id());
-        if live_state.meta_epoch == manifest.epoch {
+        let has_our_state = live_state.meta_epoch == manifest.epoch;
+        if has_our_state && live_state.epoch.is_none() {
             // Only a comparison with the archive can confirm this, and `observe` makes one.
             if may_hold_archived {
                 return Self::MarkerMissing;
@@ -91,8 +106,14 @@ impl SyncStatus {
                 return Self::Conflict(MARKER_LOST);
             }
         }
-        if manifest.server_address != server_address {
+        // A closed history has no key on any server, so it can be read and continued from any address.
+        if manifest.server_address != server_address && !has_our_state && !manifest.is_closed {
             return Self::Conflict("the archive holds a log of this name from another server");
+        }
+        let has_only_earlier_ids =
+            live_state.entries_added > 0 && live_state.top <= manifest.last_archived_id();
+        if manifest.is_under_pattern() && (may_hold_archived || has_only_earlier_ids) {
+            return Self::Reused;
         }
         if may_hold_archived {
             return Self::Conflict("its key was deleted, and refilled with ids that the archive has passed");
@@ -118,6 +139,7 @@ mod tests {
     use super::*;
     use crate::model::history::{CommitNumber, Epoch};
     use crate::model::id::EntryId;
+    use crate::model::policy::Policy;
     use crate::storage::live::{Claim, OpenClaim};
 
     const HERE: &str = "db:6379";
@@ -217,6 +239,22 @@ mod tests {
         assert_eq!(status(unmarked(100, 11), archived()), SyncStatus::MarkerMissing);
         assert_conflict(status(unmarked(101, 12), archived()), "marker group");
         assert_eq!(status(unmarked(101, 2), archived()), SyncStatus::Wiped);
+    }
+
+    #[test]
+    fn under_a_pattern_a_key_with_earlier_ids_is_reused_and_not_in_conflict() {
+        let policy = Policy::archive().given_by(Some("key:run:*".parse().unwrap()));
+        let under_pattern = || Manifest { policy: Some(policy.clone()), ..volume() };
+        let refilled_from = |ms| LiveState { first_id: Some(id(ms)), ..LiveState::default() };
+        assert_eq!(status(refilled_from(100), under_pattern()), SyncStatus::Reused);
+        assert_eq!(status(refilled_from(101), under_pattern()), SyncStatus::Wiped);
+
+        let renamed_here = LiveState { epoch: epoch("second"), ..refilled_from(100) };
+        assert_eq!(status(renamed_here, under_pattern()), SyncStatus::Reused);
+        assert_conflict(
+            status(LiveState { epoch: epoch("second"), ..server() }, under_pattern()),
+            "another log",
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::model::error::{Result, error};
 use crate::model::keys::StreamName;
-use crate::storage::archive::Volume;
+use crate::storage::archive::{PositionCopies, Volume};
 use crate::storage::live::{LiveState, LiveStream};
 use crate::valkey::ConnectionId;
 
@@ -17,6 +17,8 @@ pub(crate) struct StreamStorage {
     /// What a volume records of this deployment, to know it again after a wipe.
     pub(super) server_address: String,
     pub(super) last_store_check: Mutex<Option<StoreCheck>>,
+    /// The copies of the positions as this process left them, and the connection that it read them over.
+    pub(super) last_saved_copies: Mutex<Option<(ConnectionId, PositionCopies)>>,
 }
 
 /// The server as it was when the store was last read. While it is still so, the store need not be read again.
@@ -30,7 +32,13 @@ pub(super) struct StoreCheck {
 impl StreamStorage {
     pub(super) fn new(live: LiveStream, volume: Option<Arc<Volume>>) -> Self {
         let server_address = live.connector.server_url().identity();
-        Self { live, volume, server_address, last_store_check: Mutex::default() }
+        Self {
+            live,
+            volume,
+            server_address,
+            last_store_check: Mutex::default(),
+            last_saved_copies: Mutex::default(),
+        }
     }
 
     pub(crate) fn name(&self) -> &StreamName {

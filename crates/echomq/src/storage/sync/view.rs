@@ -27,6 +27,24 @@ impl StorageView {
         self.manifest.epoch.is_some()
     }
 
+    /// Returns whether the key was deleted, expired or evicted, and so is not to be made again.
+    ///
+    /// Our state for the key outlives it, which is what tells that from a wipe.
+    pub(crate) fn is_gone(&self) -> bool {
+        let Self { live_state, manifest, status } = self;
+        // Only its first id shows whether a pattern's new key goes on with the history, so until then it is left alone.
+        let is_undecided = manifest.is_under_pattern() && live_state.entries_added == 0;
+        // A key that was made again would have no TTL, and so would stay for ever.
+        let would_outlive_its_ttl = manifest.has_ttl && !live_state.exists;
+        let was_meant_to_go = self.has_outlived_its_key() || would_outlive_its_ttl;
+        *status == SyncStatus::Wiped && was_meant_to_go && (!live_state.exists || is_undecided)
+    }
+
+    /// For a stream whose key has been lost, returns whether that was by something other than a wipe.
+    pub(super) fn has_outlived_its_key(&self) -> bool {
+        self.live_state.meta_epoch.is_some() || self.manifest.is_closed
+    }
+
     /// Returns the greatest id that either tier has seen.
     pub(crate) fn top(&self) -> EntryId {
         self.live_state.top.max(self.manifest.last_archived_id())

@@ -49,6 +49,17 @@ impl Reply {
         self.reader().value()
     }
 
+    /// Returns the keys that have changed, if this is a tracking notice. It has none after a flush.
+    pub(crate) fn invalidated_keys(&self) -> Result<Option<Vec<Bytes>>> {
+        const NOTICE_START: &[u8] = b">2\r\n$10\r\ninvalidate\r\n";
+        const NULL: &[u8] = b"_\r\n";
+        match self.0.strip_prefix(NOTICE_START) {
+            None => Ok(None),
+            Some(NULL) => Ok(Some(Vec::new())),
+            Some(keys) => Self(self.0.slice_ref(keys)).value()?.list(Value::bytes).map(Some),
+        }
+    }
+
     /// Parses it as the reply to `XRANGE`.
     pub(crate) fn events(&self) -> Result<Vec<Event>> {
         self.reader().events()

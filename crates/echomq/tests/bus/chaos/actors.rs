@@ -31,6 +31,7 @@ pub enum Actor {
     Archiver,
     StockProducer,
     StockMember,
+    RoomOwner,
 }
 
 /// All that an actor's process is told.
@@ -59,8 +60,8 @@ pub async fn act(role: Role) {
         journal: Recorder::at(&role.journal),
         rng: Rng::with_seed(role.own_seed),
     };
-    if matches!(role.actor, Actor::StockProducer | Actor::StockMember) {
-        return stock_actors::act(role.actor == Actor::StockProducer, &role.url, stage).await;
+    if matches!(role.actor, Actor::StockProducer | Actor::StockMember | Actor::RoomOwner) {
+        return stock_actors::act(role.actor, &role.url, stage).await;
     }
 
     let builder = Bus::builder().url(role.url).archive(role.archive).timeout(TIMEOUT);

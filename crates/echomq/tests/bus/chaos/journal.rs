@@ -63,6 +63,21 @@ pub enum Line {
     },
     Swept,
 
+    /// A key under the pattern is about to be used.
+    RoomOpened {
+        key: String,
+    },
+    /// The server has shown that the first events of this life of the key are archived.
+    RoomArchived {
+        key: String,
+        life: String,
+        events: u64,
+    },
+    /// The key has been deleted, or is about to expire.
+    RoomClosed {
+        key: String,
+    },
+
     /// A call failed in a way that no fault of this scenario excuses.
     Error(String),
 }

@@ -6,6 +6,7 @@
 mod actors;
 mod checker;
 mod journal;
+mod rooms;
 mod scenario;
 mod server;
 mod stock_actors;
@@ -26,7 +27,7 @@ use self::server::{Handles, Server, persist};
 use self::stock_actors::STOCK_GROUP;
 use crate::support::*;
 
-const ACTORS: [Actor; 15] = {
+const ACTORS: [Actor; 17] = {
     use Actor::*;
     [
         Writer,
@@ -44,6 +45,8 @@ const ACTORS: [Actor; 15] = {
         Archiver,
         StockProducer,
         StockMember,
+        RoomOwner,
+        RoomOwner,
     ]
 };
 const FAULTS: usize = 24;
@@ -112,6 +115,7 @@ impl<'a> Run<'a> {
             handles.stream.group(group, Start::Beginning).create().await.unwrap();
         }
         handles.stream.sweep().await.unwrap();
+        set_pattern(&bus, rooms::PATTERN, keep(rng.u64(..4)).max_delay(MS * 10)).await;
         if scenario == Scenario::OldDumps {
             server.dump(&handles).await;
         }
@@ -181,7 +185,7 @@ impl<'a> Run<'a> {
     /// Waits until every kind of actor is getting work done.
     async fn wait_for_progress(&self) {
         type IsProgress = fn(&Line) -> bool;
-        let kinds: [(&str, IsProgress); 8] = [
+        let kinds: [(&str, IsProgress); 9] = [
             ("writer", |line| matches!(line, Line::Appended { ids, .. } if ids.len() > 1)),
             ("reader", |line| matches!(line, Line::Read { .. })),
             ("follower", |line| matches!(line, Line::Followed { .. })),
@@ -189,6 +193,7 @@ impl<'a> Run<'a> {
             ("member", |line| matches!(line, Line::Handled { group, .. } if group == "ours")),
             ("worker", |line| matches!(line, Line::JobRan { .. })),
             ("archiver", |line| matches!(line, Line::Swept)),
+            ("room owner", |line| matches!(line, Line::RoomArchived { .. })),
             ("counter", |line| matches!(line, Line::Counted)),
         ];
         // A counter whose last event another client has trimmed away cannot know what to expect.
@@ -248,6 +253,8 @@ impl<'a> Run<'a> {
             info: stream.info().await.unwrap(),
         };
         self.check_for_silent_loss(&outcome).await;
+        let client = self.server.client().await;
+        self.server.broken.extend(rooms::check(&self.bus, &client, self.scenario, &outcome.journal).await);
         outcome
     }
 

@@ -4,23 +4,24 @@ use redis::RedisResult;
 use redis::streams::StreamReadReply;
 use testkit::Stock;
 
-use super::actors::{Stage, TIMEOUT};
+use super::actors::{Actor, Stage, TIMEOUT};
 use super::journal::Line;
+use super::rooms::own_rooms;
 use super::scenario::Scenario;
 use crate::support::*;
 
 pub const STOCK_GROUP: &str = "theirs";
 
 /// Connects again after any error, as an application would.
-pub async fn act(is_producer: bool, url: &str, mut stage: Stage) {
+pub async fn act(actor: Actor, url: &str, mut stage: Stage) {
     let mut round = 0;
     loop {
         let session = async {
             let client = connect(url).await?;
-            if is_producer {
-                produce(&client, &mut stage, &mut round).await
-            } else {
-                consume(&client, &stage).await
+            match actor {
+                Actor::StockProducer => produce(&client, &mut stage, &mut round).await,
+                Actor::RoomOwner => own_rooms(&client, &mut stage, &mut round).await,
+                _ => consume(&client, &stage).await,
             }
         };
         if let Err(error) = session.await {

@@ -14,7 +14,10 @@ import { query } from "./route.js";
  *   maybe_lost_after: string | null, policy: Policy | null, gaps: Gap[], groups: Group[]}} Stream
  * @typedef {{name: string, pending: number, scheduled: number, active: number, dead: number,
  *   completed: number, paused: boolean}} Queue
- * @typedef {{server: string, archive: string | null, streams: Stream[], queues: Queue[], unlisted: number}} Overview
+ * @typedef {{pattern: string, streams: number, total: number, live: number, gaps: number,
+ *   worst_lag: {stream: string, group: string, lag: number | null} | null}} Pattern
+ * @typedef {{server: string, archive: string | null, streams: Stream[], queues: Queue[], unlisted: number,
+ *   next_after: string | null, patterns: Pattern[]}} Overview
  * @typedef {{id: string, entry: string, ms: number, fields: [string, string][], attempts?: number,
  *   error?: string}} Entry
  * @typedef {{events: Entry[], more: boolean, gaps: Gap[]}} Page

@@ -3,23 +3,33 @@
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { bytes, count, counted, rate } from "./format.js";
-import { query } from "./route.js";
+import { go, link, query } from "./route.js";
 import { alert, code, empty, grid, legend, stats, trouble, unarchivedAge } from "./widgets.js";
 
-/** @import { Queue, Stream } from "./api.js" */
+/** @import { Pattern, Queue, Stream } from "./api.js" */
 
 /** @returns {import("./app.js").View} */
 export function overview() {
   const [heading, totals] = [h("div", {}, h("h1", {}, "Overview")), h("div")];
-  const [streamList, queueList] = [h("div"), h("div")];
+  const [streamList, queueList, patternList] = [h("div"), h("div"), h("div")];
+  const filter = h("input", { type: "search", size: "18", placeholder: "key:chat:*" });
+  filter.addEventListener("change", () => go({ pattern: filter.value, after: null }));
+  const patternSection = h("section", { class: "card", hidden: "" }, h("div", { class: "bar" }, h("h2", {}, "Patterns")), patternList);
+  const streamBar = h("div", { class: "bar" }, h("h2", {}, "Streams"), h("label", {}, "Matching", filter), legend());
   const sections = [
-    h("section", { class: "card", hidden: "" }, h("div", { class: "bar" }, h("h2", {}, "Streams"), legend()), streamList),
+    h("section", { class: "card", hidden: "" }, streamBar, streamList),
     h("section", { class: "card", hidden: "" }, h("div", { class: "bar" }, h("h2", {}, "Job queues")), queueList),
   ];
   return {
-    element: h("div", { class: "stack" }, heading, totals, ...sections),
-    async load(_, signal) {
-      const { server, archive, streams, queues, unlisted } = await get("overview", {}, signal);
+    element: h("div", { class: "stack" }, heading, totals, patternSection, ...sections),
+    async load({ pattern, after }, signal) {
+      if (document.activeElement !== filter) filter.value = pattern ?? "";
+      // A pattern that is refused must still be there to be corrected.
+      if (pattern) sections[0].hidden = false;
+      const answer = await get("overview", { pattern, after }, signal);
+      const { server, archive, streams, queues, patterns, unlisted, next_after } = answer;
+      patternSection.hidden = patterns.length === 0;
+      fill(patternList, patterns.length > 0 && patternGrid(patterns));
       const sound = streams.filter((stream) => !stream.error);
       const where = `${server} · ${archive ? `archived in ${archive}` : "no archive"}`;
       fill(heading, h("h1", {}, "Overview"), h("p", { class: "muted" }, where));
@@ -28,8 +38,10 @@ export function overview() {
         streamList,
         ...streams.map(({ error }) => error && alert(error)),
         sound.length > 0 && streamGrid(sound),
-        streams.length === 0 && empty("No streams yet", "Make one with ", code("emq append orders sku=A-1")),
+        streams.length === 0 && !!pattern && empty("No stream matches", code(pattern)),
+        streams.length === 0 && !pattern && empty("No streams yet", "Make one with ", code("emq append orders sku=A-1")),
         unlisted > 0 && alert(`${count(unlisted)} more streams or queues are not listed.`),
+        !!next_after && h("div", { class: "bar" }, h("a", { href: link({ after: next_after }) }, "Next streams →")),
       );
       const none = empty("No job queues yet", "Make one with ", code("emq job add mail hello"));
       fill(queueList, queues.length ? queueGrid(queues) : none);
@@ -63,7 +75,27 @@ function streamGrid(streams) {
   ]);
 }
 
-/** @param {Stream} stream */
+/** @param {Pattern[]} patterns */
+function patternGrid(patterns) {
+  return grid(patterns, [
+    ["Pattern", ({ pattern }) => h("a", { href: `#${query({ pattern })}` }, pattern)],
+    ["Where its events are", tiers],
+    ["Streams", (pattern) => count(pattern.streams), "number"],
+    ["Events", (pattern) => count(pattern.total), "number"],
+    ["Gaps", (pattern) => trouble(pattern.gaps), "number"],
+    ["Worst group lag", worstLag, "number"],
+  ]);
+}
+
+/** @param {Pattern} pattern */
+function worstLag({ worst_lag }) {
+  if (!worst_lag) return "–";
+  const { stream, lag } = worst_lag;
+  const name = h("small", {}, h("a", { href: `#${query({ stream })}` }, stream));
+  return h("div", {}, lag === null ? "unknown" : count(lag), h("br"), name);
+}
+
+/** @param {{total: number, live: number}} figures */
 function tiers({ total, live }) {
   const archived = Math.max(total - live, 0);
   const parts = Object.entries({ archived, live }).map(

@@ -14,7 +14,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::index::{Part, RowGroup, Segment};
 use super::layout::{BRAND_COLUMN, FieldColumns, INDEX_KEY, MAX_ROW_GROUP_ROWS};
-use super::rows::{RowGroupBuilder, cannot_encode, encoding_failed, field_pairs};
+use super::rows::{Pair, RowGroupBuilder, cannot_encode, encoding_failed, field_pairs};
 use crate::model::error::Result;
 use crate::model::event::Event;
 use crate::model::format::UnknownFields;
@@ -51,6 +51,7 @@ pub(crate) struct Encoder {
     rows: RowGroupBuilder,
     first_id: Option<EventId>,
     last_id: Option<EventId>,
+    decoded_bytes: u64,
     row_groups: Vec<RowGroup>,
     /// This is made with the first row group, from which it chooses its encodings.
     writer: Option<ArrowWriter<Vec<u8>>>,
@@ -85,6 +86,7 @@ impl Encoder {
             key_field,
             first_id: None,
             last_id: None,
+            decoded_bytes: 0,
             row_groups: Vec::new(),
             writer: None,
         }
@@ -100,6 +102,7 @@ impl Encoder {
             self.rows.push(event, &mut pairs)?;
             self.first_id.get_or_insert(id);
             self.last_id = Some(id);
+            self.decoded_bytes += pairs.iter().map(Pair::size).sum::<usize>() as u64;
             if self.rows.is_full() {
                 self.write_row_group()?;
             }
@@ -157,6 +160,7 @@ impl Encoder {
             footer: Part::of(&file, footer_start..file.len()),
             blooms: self.key_field.map(|name| (name, Part::of(&file, row_groups_end..footer_start))),
             archived_early_ms: None,
+            decoded_bytes: Some(self.decoded_bytes),
             unknown: UnknownFields::new(),
         };
         Ok(EncodedSegment { bytes: file.into(), segment, row_groups: self.row_groups })

@@ -27,6 +27,9 @@ pub(crate) struct Segment {
     /// This is worked out from the time of its commit, so only a checkpoint holds it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) archived_early_ms: Option<u64>,
+    /// The size of its events' names and values. The first release does not record this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) decoded_bytes: Option<u64>,
     #[serde(flatten)]
     pub(crate) unknown: UnknownFields,
 }
@@ -54,6 +57,7 @@ impl Segment {
             footer: Part::of(&[], 0..0),
             blooms: None,
             archived_early_ms: None,
+            decoded_bytes: Some(bytes),
             unknown: UnknownFields::new(),
         }
     }

@@ -38,6 +38,12 @@ pub(super) struct Pair<'a> {
     text: Option<&'a str>,
 }
 
+impl Pair<'_> {
+    pub(super) fn size(&self) -> usize {
+        self.name.len() + self.value.len()
+    }
+}
+
 /// Where each pair of an entry goes. Neighbouring entries mostly share one, so it is kept until one differs.
 struct Shape {
     branded: bool,
@@ -128,8 +134,7 @@ impl RowGroupBuilder {
             value,
             text: str::from_utf8(value).ok(),
         }));
-        let bytes: usize =
-            pairs.iter().map(|pair| pair.name.len() + pair.value.len() + OVERHEAD_BYTES_PER_PAIR).sum();
+        let bytes: usize = pairs.iter().map(|pair| pair.size() + OVERHEAD_BYTES_PER_PAIR).sum();
         if bytes > MAX_ENTRY_BYTES {
             return Err(cannot_encode(format_args!("{} is larger than 1 GiB", event.id())));
         }

@@ -8,7 +8,6 @@ use super::repeat::Repeat;
 use crate::model::error::{Error, error};
 use crate::model::event::NewEvent;
 use crate::model::id::{EntryId, EventId, advance_entry_id};
-use crate::storage::live::key_heads::no_key_field;
 
 pub(crate) enum Receipt {
     /// The batch has been dealt with, by this try or an earlier one. There is an outcome for each append.
@@ -33,6 +32,10 @@ pub(crate) enum Outcome {
     Refused(Error),
     /// Its expectations cannot be checked until the key heads have caught up.
     HeadsBehind,
+    /// Its expectations cannot be checked until the heads of their keys have been looked up in the archive.
+    ColdKeys,
+    /// It expects a key's head, and no policy with a key field is recorded for the stream.
+    NoKeyField,
     /// A job id that we minted is taken.
     JobIdTaken,
 }
@@ -123,6 +126,8 @@ impl OutcomeParser<'_> {
                 Some(Outcome::Landed { ids, duplicate_jobs: Vec::new(), repeat: Some(repeat) })
             }
             "behind" => Some(Outcome::HeadsBehind),
+            "cold" => Some(Outcome::ColdKeys),
+            "keyless" => Some(Outcome::NoKeyField),
             "collision" => Some(Outcome::JobIdTaken),
             _ => self.refusal(code, detail, words.next()).map(Outcome::Refused),
         }
@@ -162,7 +167,6 @@ impl OutcomeParser<'_> {
                 error!(Conflict, "the id {given} is not after its top, {}", found?)
             }
             "full" => error!(Invalid, "no id is left after its top, {detail}"),
-            "keyless" => no_key_field(),
             _ => return None,
         })
     }

@@ -17,6 +17,8 @@ local store_url = ARGV[4]
 local claim_json = ARGV[5]
 local last_archived = ARGV[6]
 local positions_json = ARGV[7]
+local was_seen_to_exist = ARGV[8] == '1'
+local format_fields = cjson.decode(ARGV[9])
 
 local function unless_empty(argument)
   if argument ~= '' then
@@ -34,6 +36,16 @@ end
 -- A rival has claimed an epoch since the caller looked.
 if (stream.epoch or '') ~= seen_epoch then
   return 0
+end
+-- The key has been deleted since the caller looked, and making it again may be the last thing that it wants.
+if was_seen_to_exist and not stream.exists then
+  return 0
+end
+-- The stream has been given a policy of its own since the caller looked, and a pattern's must not replace that.
+if claim_kind == 'adopt' and is_from_pattern(unless_empty(policy_json)) then
+  if stream.meta.policy and not is_from_pattern(stream.meta.policy) then
+    return 0
+  end
 end
 -- A rival has bound the stream to a store since the caller looked.
 if claim_kind == 'adopt' and stream.meta.store then
@@ -60,7 +72,9 @@ park_marker(stream, unless_empty(policy_json), unless_empty(last_archived))
 if stream.meta.epoch ~= new_epoch then
   redis.call('DEL', meta_key, last_archived_key)
 end
-redis.call('HSETNX', meta_key, 'v', '1')
+for field, value in pairs(format_fields) do
+  redis.call('HSET', meta_key, field, value)
+end
 redis.call('HSET', meta_key, 'epoch', new_epoch)
 if policy_json ~= '' then
   redis.call('HSET', meta_key, 'policy', policy_json)

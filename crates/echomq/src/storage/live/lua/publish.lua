@@ -66,7 +66,13 @@ if changes_store then
   if meta.store ~= publication.moved_from or published_commit > publication.commit then
     return 0
   end
-elseif published_commit >= publication.commit then
+elseif published_commit == publication.commit then
+  -- The first release publishes a commit without these.
+  if meta.totals ~= publication.meta_fields.totals then
+    redis.call('HSET', meta_key, 'totals', publication.meta_fields.totals)
+  end
+  return 1
+elseif published_commit > publication.commit then
   -- A slow caller must not take the server back to an older commit.
   return 1
 end

@@ -1,4 +1,5 @@
--- Returns the stream's top, the id through which the key heads are complete, and one key's head or nil.
+-- Returns the stream's top, the id through which the key heads are complete, one key's head or nil, and
+-- the id through which keys have been evicted or nil.
 local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local heads_key = KEYS[3]
@@ -11,4 +12,4 @@ local through = key_heads_through(stream, heads_key, key_field)
 if not through then
   return { stream.top, '0-0', false }
 end
-return { stream.top, through, redis.call('HGET', heads_key, 'k' .. key) }
+return { stream.top, through, unpack(redis.call('HMGET', heads_key, 'k' .. key, 'cold_through')) }

@@ -12,6 +12,21 @@ for index, group in ipairs(stream.groups) do
   group_replies[index] = group.reply
 end
 
+local largest_end_entry_bytes = 0
+for _, entry in ipairs(stream.end_entries or {}) do
+  local bytes = 0
+  for _, text in ipairs(entry[2]) do
+    bytes = bytes + #text
+  end
+  largest_end_entry_bytes = math.max(largest_end_entry_bytes, bytes)
+end
+
+-- Only maintenance needs this, and a user who only reads need not be allowed to ask.
+local ttl_ms = not may_skip_groups and redis.pcall('PTTL', stream_key)
+if type(ttl_ms) ~= 'number' or ttl_ms < 0 then
+  ttl_ms = false
+end
+
 -- A nil would cut the reply short, whereas false arrives as a null.
 return {
   stream.exists and 1 or 0,
@@ -26,4 +41,6 @@ return {
   group_replies,
   stream.may_have_holes and 1 or 0,
   stream.marker_position or false,
+  largest_end_entry_bytes,
+  ttl_ms,
 }

@@ -7,7 +7,8 @@
 local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local key_heads_key = KEYS[3]
--- KEYS[4] onwards: for each group, its archive backlog and then its hash of trimmed pending events.
+local key_set_key = KEYS[4]
+-- KEYS[5] onwards: for each group, its archive backlog and then its hash of trimmed pending events.
 
 -- The top when the caller began. Further steps are asked for until the key heads have reached it.
 local top_at_start = ARGV[1]
@@ -15,10 +16,11 @@ local top_at_start = ARGV[1]
 
 -- Valkey stores a stream in nodes of about 100 entries. Whole nodes are cheap to drop, so many entries
 -- can go in one step that way.
-local MAX_ENTRIES_IN_NODES = 50000
+local MAX_ENTRIES_IN_NODES = 20000
 -- An exact trim reads the last entries that it removes, so it takes few of those in one step.
 local MAX_SINGLE_ENTRIES = 200
-local MAX_ENTRIES_INDEXED = 2048
+local MAX_ENTRIES_INDEXED = 512
+local MAX_PENDING_MOVED = 1000
 local MAX_ENTRIES_MEASURED = 4096
 local MEASURING_PAGE = 32
 -- About what a node spends on each value beyond its bytes.
@@ -29,21 +31,23 @@ local SWEPT_PRECISION_MS = 10000
 local keys_by_group = {}
 for place = 1, #ARGV - 1 do
   local group_name = ARGV[1 + place]
-  keys_by_group[group_name] = { backlog = KEYS[2 + 2 * place], trimmed_pending = KEYS[3 + 2 * place] }
+  keys_by_group[group_name] = { backlog = KEYS[3 + 2 * place], trimmed_pending = KEYS[4 + 2 * place] }
 end
 
--- Returns the groups that the trim must wait for. Under `pass_groups` it passes a group instead: it does not
--- wait, and puts what it takes from the group on that group's archive backlog.
+-- Returns the groups that the trim must wait for, and those that it passes. Under `pass_groups` it does not
+-- wait for a group, and puts what it takes from the group on that group's archive backlog.
 -- A group that was made after the caller looked has no keys here, so it cannot be passed yet.
-local function groups_to_wait_for(stream, policy)
-  local groups = {}
+local function sort_groups(stream, policy)
+  local waiting_for = {}
+  local passed = {}
   for _, group in ipairs(stream.groups) do
-    local can_pass = policy.pass_groups and keys_by_group[group.name]
-    if not can_pass then
-      groups[#groups + 1] = group
+    if policy.pass_groups and keys_by_group[group.name] then
+      passed[#passed + 1] = group
+    else
+      waiting_for[#waiting_for + 1] = group
     end
   end
-  return groups
+  return waiting_for, passed
 end
 
 -- Returns how many of the oldest entries hold `bytes` between them, but no more than `most`.
@@ -145,21 +149,56 @@ local function record_trim(stream, trimmed_through, trimmed_count)
   return trimmed_through
 end
 
--- Notes what the trim has taken from a group, so that its members can read that from the archive (law 5).
-local function keep_place_of_passed_group(stream, group, group_keys, trimmed_through)
-  if id_before(group.position, trimmed_through) then
-    backlog_and_move_group(stream, group, group_keys.backlog, trimmed_through)
-  end
+-- A group that a stock client made has listed no keys. Once it has gone with the stream, only this set names them.
+local function register_keys(group_keys)
+  redis.call('SADD', key_set_key, group_keys.backlog, group_keys.trimmed_pending)
+end
+
+-- XAUTOCLAIM silently drops a pending entry that is no longer in the stream.
+-- So such entries move to a hash of our own, before a stock client can run it. Returns how many moved.
+local function move_trimmed_pending(group, group_keys, trimmed_through)
   if group.pending == 0 then
-    return
+    return 0
   end
-  -- XAUTOCLAIM silently drops a pending entry that is no longer in the stream.
-  -- So such entries move to a hash of our own now, before a stock client can run it.
-  for _, pending in ipairs(redis.call('XPENDING', stream_key, group.name, '-', trimmed_through, to_digits(group.pending))) do
-    local id, member = pending[1], pending[2]
-    redis.call('HSET', group_keys.trimmed_pending, id, member)
-    redis.call('XACK', stream_key, group.name, id)
+  local ids = {}
+  local ids_and_members = {}
+  for index, pending in ipairs(redis.call('XPENDING', stream_key, group.name, '-', trimmed_through, MAX_PENDING_MOVED)) do
+    ids[index] = pending[1]
+    ids_and_members[2 * index - 1] = pending[1]
+    ids_and_members[2 * index] = pending[2]
   end
+  if #ids > 0 then
+    redis.call('HSET', group_keys.trimmed_pending, unpack(ids_and_members))
+    redis.call('XACK', stream_key, group.name, unpack(ids))
+    register_keys(group_keys)
+  end
+  return #ids
+end
+
+-- Notes what the trim has taken from each group, so that its members can read that from the archive (law 5).
+local function keep_places_of_passed_groups(stream, groups, trimmed_through)
+  for _, group in ipairs(groups) do
+    local group_keys = keys_by_group[group.name]
+    if id_before(group.position, trimmed_through) then
+      backlog_and_move_group(stream, group, group_keys.backlog, trimmed_through)
+      register_keys(group_keys)
+    end
+    move_trimmed_pending(group, group_keys, trimmed_through)
+  end
+end
+
+-- Lowers `bound` so that one step takes no more pending entries from these groups than it can move.
+local function lower_for_pending_entries(bound, groups)
+  local share = math.ceil(MAX_PENDING_MOVED / math.max(#groups, 1))
+  for _, group in ipairs(groups) do
+    if group.pending > share then
+      local last_movable = redis.call('XPENDING', stream_key, group.name, '-', bound, share)[share]
+      if last_movable then
+        bound = last_movable[1]
+      end
+    end
+  end
+  return bound
 end
 
 -- Stock members skip what another client has trimmed, and no script runs in front of their reads.
@@ -170,6 +209,7 @@ local function backlog_what_others_trimmed(stream)
     local trimmed_through = trimmed_through_after(stream, group.position, group.entries_read)
     if group_keys and trimmed_through ~= group.position then
       backlog_and_move_group(stream, group, group_keys.backlog, trimmed_through)
+      register_keys(group_keys)
     end
   end
 end
@@ -218,9 +258,20 @@ if policy.key_field then
   end
 end
 
-local waiting_for = groups_to_wait_for(stream, policy)
+local waiting_for, passed = sort_groups(stream, policy)
 read_oldest_pending_ids(stream, waiting_for)
-bound = lower_for_groups(bound, waiting_for)
+local bound_of_all_steps = lower_for_groups(bound, waiting_for)
+bound = lower_for_pending_entries(bound_of_all_steps, passed)
+local is_bound_lowered = bound ~= bound_of_all_steps
+
+-- Another client has trimmed those pending entries already, so this step only has to move them.
+if is_bound_lowered and id_before(bound, stream.first_id or MAX_ID) then
+  local moved_count = 0
+  for _, group in ipairs(passed) do
+    moved_count = moved_count + move_trimmed_pending(group, keys_by_group[group.name], bound)
+  end
+  return reply(0, moved_count > 0)
+end
 
 -- 3. Within that bound, remove what is too old, or else what is too many.
 -- Whoever is passed, or is left without the events, must be able to tell exactly which ones went.
@@ -243,16 +294,10 @@ local trimmed_count = length_before - stream.length
 trimmed_through = record_trim(stream, trimmed_through, trimmed_count)
 stream.may_have_holes = may_have_hidden_holes(stream)
 
-if policy.pass_groups then
-  for _, group in ipairs(stream.groups) do
-    local group_keys = keys_by_group[group.name]
-    if group_keys then
-      keep_place_of_passed_group(stream, group, group_keys, trimmed_through)
-    end
-  end
-end
+local _, passed_now = sort_groups(stream, policy)
+keep_places_of_passed_groups(stream, passed_now, trimmed_through)
 
 -- Another step is asked for, unless this was a short trim for the length limit alone.
-local step_was_full = trimmed_count >= MAX_SINGLE_ENTRIES
+local step_was_full = trimmed_count >= MAX_SINGLE_ENTRIES or is_bound_lowered
 local has_old_entries = too_old_through ~= '0-0'
 return reply(trimmed_count, heads_are_behind or step_was_full or has_old_entries or policy.max_bytes ~= nil)

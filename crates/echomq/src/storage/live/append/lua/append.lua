@@ -11,6 +11,7 @@
 --   full <top>               No id is left above the top.
 --   keyless                  It expects a key's head, and the stream has no key field.
 --   behind                   The key heads must catch up first.
+--   cold                     An expected key may have been evicted from the heads, and must be looked up first.
 --   collision                A minted job id is taken.
 --
 -- Or it writes nothing, and answers with a single line.

@@ -19,7 +19,11 @@ local function check_key_heads(target, keys, extras)
   end
 
   for index, expected_id in ipairs(extras.expected_heads) do
-    local last_id = last_id_of_key(keys.heads, extras.expected_keys[index])
+    local key = extras.expected_keys[index]
+    if may_be_cold(keys.heads, key) then
+      return 'cold'
+    end
+    local last_id = last_id_of_key(keys.heads, key)
     if last_id ~= expected_id then
       return 'key ' .. last_id .. ' ' .. (index - 1)
     end

@@ -6,13 +6,18 @@
 --   through        the id up to which it has taken in every event that could be read
 --   skipped_after, skipped_through
 --                  a range from which unarchived events were missing when the heads passed it, if there is one
+--   cold_through   if some keys have been evicted, an id that none of their events is after
 --   k<key>         the key's head: its last id, a space, a flag, and then its older ids, oldest first
 --
 -- Each older id is packed into 10 bytes. The flag is "+" if the key has still older ones, and "=" if not.
 --
 -- An archiver may have read the skipped events just before they went, and commit them afterwards.
 -- So once the archive reaches into the skipped range, the heads count as incomplete, and take it in again.
+--
+-- A key that has no head may have been evicted, and then only the archive knows its last id. The first release
+-- would take it for a new key. So with the first eviction, "field" gets a prefix that makes that release start anew.
 
+local EVICTING_PREFIX = '~evicting:'
 local PACKED_ID_BYTES = 10
 local MAX_OLDER_IDS = 31
 local ENTRIES_PER_READ = 32
@@ -21,7 +26,8 @@ local ENTRIES_PER_READ = 32
 local function key_heads_through(stream, heads_key, key_field)
   local built_field, built_epoch, through, skipped_after =
     unpack(redis.call('HMGET', heads_key, 'field', 'epoch', 'through', 'skipped_after'))
-  if built_field ~= key_field or built_epoch ~= stream.epoch then
+  local is_same_field = built_field == key_field or built_field == EVICTING_PREFIX .. key_field
+  if not is_same_field or built_epoch ~= stream.epoch then
     return nil
   end
   if skipped_after and id_before(skipped_after, stream.meta.last or '0-0') then
@@ -47,12 +53,21 @@ local function last_id_of_key(heads_key, key)
   return string.match(head, '^%S+')
 end
 
+-- Returns whether the key may have events that the heads no longer know of.
+local function may_be_cold(heads_key, key)
+  local head, cold_through = unpack(redis.call('HMGET', heads_key, 'k' .. key, 'cold_through'))
+  return not head and cold_through ~= false
+end
+
 -- Makes `id` the key's last id, and moves the one before it to the older ids.
-local function add_to_key_head(heads_key, key, id)
+local function add_to_key_head(heads_key, key, id, cold_through)
   local head = redis.call('HGET', heads_key, 'k' .. key) or ''
   local last_ms, last_sequence, flag, older_ids = string.match(head, '^(%d+)-(%d+) (.)(.*)$')
   if not last_ms then
-    flag = '='
+    flag = cold_through and '+' or '='
+    older_ids = ''
+  elseif last_ms == '0' and last_sequence == '0' then
+    -- This head only said that the archive has no event of the key.
     older_ids = ''
   elseif #last_ms < 15 and #last_sequence < 10 then
     older_ids = older_ids .. struct.pack('>I6I4', tonumber(last_ms), tonumber(last_sequence))
@@ -69,10 +84,13 @@ local function add_to_key_head(heads_key, key, id)
 end
 
 -- Like add_to_key_head, for an event that may be in the head already, or be older than the key's last.
-local function add_again_to_key_head(heads_key, key, id)
+local function add_again_to_key_head(heads_key, key, id, cold_through)
   local last_id = last_id_of_key(heads_key, key)
-  if id_before(last_id, id) then
-    add_to_key_head(heads_key, key, id)
+  if cold_through and may_be_cold(heads_key, key) and not id_before(cold_through, id) then
+    -- The key may have had later events than this one before it was evicted.
+    return
+  elseif id_before(last_id, id) then
+    add_to_key_head(heads_key, key, id, cold_through)
   elseif id ~= last_id then
     -- The list may lack this id. Without the list, readers search for the key's older events.
     redis.call('HSET', heads_key, 'k' .. key, last_id .. ' +')
@@ -82,7 +100,8 @@ end
 -- Takes in the events after `after`, which must be where the heads are complete through, up to `through`.
 -- `events` has a key and an id for each of those events that has a key.
 local function take_in_events(heads_key, after, through, events)
-  local furthest, skipped_through = unpack(redis.call('HMGET', heads_key, 'through', 'skipped_through'))
+  local furthest, skipped_through, cold_through =
+    unpack(redis.call('HMGET', heads_key, 'through', 'skipped_through', 'cold_through'))
   local is_second_pass = id_before(after, furthest)
 
   local add = add_to_key_head
@@ -90,7 +109,7 @@ local function take_in_events(heads_key, after, through, events)
     add = add_again_to_key_head
   end
   for _, event in ipairs(events) do
-    add(heads_key, event.key, event.id)
+    add(heads_key, event.key, event.id, cold_through)
   end
 
   -- This field never goes back, because clients of the first release would then list events twice.

@@ -5,7 +5,7 @@
 local MARKER_PREFIX = '~emq:'
 
 -- The features of format 2 that this release knows. model/format.rs has the same list, and says what they are for.
-local KNOWN_FEATURES = { detach = true }
+local KNOWN_FEATURES = { detach = true, pattern = true, max_delay = true, close = true }
 
 -- Turns a reply of the form { name, value, name, value, ... } into a table by name.
 local function pairs_to_table(names_and_values)
@@ -34,6 +34,10 @@ end
 
 local function require_writable(meta)
   require_features(meta.needs_write, 'changing')
+end
+
+local function is_from_pattern(policy_json)
+  return policy_json ~= nil and cjson.decode(policy_json).pattern ~= nil
 end
 
 -- Since Redis 8.2, trims and deletes take the option ACKED. It came with the command XDELEX.
@@ -79,6 +83,7 @@ end
 --   entries_added    how many entries were ever added
 --   entries_removed  how many of those have been trimmed or deleted
 --   first_id         the oldest entry's id, or nil if there is none
+--   end_entries      its oldest and its newest entry, if it has any
 --   top              the last id ever added
 --   max_deleted_id   the greatest id that XDEL has removed
 --   may_have_holes   whether a trim may have taken entries from the middle
@@ -96,7 +101,8 @@ local function read_stream_state(key, meta_key, may_skip_groups)
   require_readable(meta)
 
   local key_type = redis.call('TYPE', key).ok
-  if key_type ~= 'stream' and key_type ~= 'none' then
+  -- If a pattern's key now holds another type, its stream has gone, and the new value is none of our concern.
+  if key_type ~= 'stream' and key_type ~= 'none' and not is_from_pattern(meta.policy) then
     error(redis.error_reply('EMQINVALID its key holds a ' .. key_type .. ', not a stream; use another name'))
   end
 
@@ -122,6 +128,7 @@ local function read_stream_state(key, meta_key, may_skip_groups)
     stream.max_deleted_id = info['max-deleted-entry-id']
     if info['first-entry'] then
       stream.first_id = info['first-entry'][1]
+      stream.end_entries = { info['first-entry'], info['last-entry'] }
     end
     stream.may_have_holes = may_have_hidden_holes(stream)
 

@@ -1,0 +1,45 @@
+//! Runs the parts of discovery side by side, so that a store which is down holds up none that needs only the server.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::trouble::Trouble;
+use super::{key_scan, patterns, store_listing};
+use crate::maintenance::settings::Settings;
+use crate::maintenance::watchlist::Watchlist;
+use crate::storage::live::show_archiver_alive;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+/// The doctor takes this long a silence to mean that no archiver is running.
+const HEARTBEAT_LIFETIME: Duration = Duration::from_secs(300);
+
+/// Runs until it is dropped.
+pub(crate) async fn run(watchlist: &Watchlist, settings: &Settings) {
+    let has_read_patterns = CancellationToken::new();
+    let has_scanned = CancellationToken::new();
+    let scan_keys = async {
+        has_read_patterns.cancelled().await;
+        key_scan::run(watchlist, settings, &has_scanned).await;
+    };
+    // Only the volumes of streams that the server lacks need to be opened, so the scan comes first.
+    let list_store = async {
+        has_scanned.cancelled().await;
+        store_listing::run(watchlist, settings).await;
+    };
+    tokio::join!(
+        patterns::run(watchlist, settings, &has_read_patterns),
+        scan_keys,
+        list_store,
+        show_life(watchlist)
+    );
+}
+
+async fn show_life(watchlist: &Watchlist) {
+    let mut trouble = Trouble::default();
+    loop {
+        let shown = show_archiver_alive(&watchlist.catalog.connector, HEARTBEAT_LIFETIME).await;
+        trouble.note("showing that an archiver is running", shown);
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! A bounded number of turns, and the streams that wait for one. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use super::urgency::Urgency;
+use crate::model::keys::StreamName;
+
+pub(super) struct Pool {
+    size: usize,
+    running: usize,
+    waiting: BTreeMap<Ticket, StreamName>,
+    next_number: u64,
+}
+
+/// A place in the line: by urgency, and then first come, first served.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket(Urgency, u64);
+
+impl Pool {
+    pub(super) fn of_size(size: usize) -> Self {
+        Self { size, running: 0, waiting: BTreeMap::new(), next_number: 0 }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.running + self.waiting.len() < self.size
+    }
+
+    pub(super) fn join(&mut self, name: StreamName, urgency: Urgency) -> Ticket {
+        self.next_number += 1;
+        let ticket = Ticket(urgency, self.next_number);
+        self.waiting.insert(ticket, name);
+        ticket
+    }
+
+    pub(super) fn leave(&mut self, ticket: Ticket) {
+        self.waiting.remove(&ticket);
+    }
+
+    /// Returns the stream whose turn it is, if one is free. The caller must end that turn later.
+    pub(super) fn begin_turn(&mut self) -> Option<StreamName> {
+        if self.running >= self.size {
+            return None;
+        }
+        let (_, name) = self.waiting.pop_first()?;
+        self.running += 1;
+        Some(name)
+    }
+
+    pub(super) fn end_turn(&mut self) {
+        self.running -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_urgent_go_first_and_no_more_than_fit() {
+        let mut pool = Pool::of_size(2);
+        for (name, urgency) in
+            [("a", Urgency::Routine), ("b", Urgency::Due), ("c", Urgency::Pressing), ("d", Urgency::Due)]
+        {
+            pool.join(name.parse().unwrap(), urgency);
+        }
+        let begin_all = |pool: &mut Pool| {
+            Vec::from_iter(std::iter::from_fn(|| pool.begin_turn()).map(|name| name.to_string()))
+        };
+        assert_eq!(begin_all(&mut pool), ["c", "b"]);
+        pool.end_turn();
+        assert_eq!(begin_all(&mut pool), ["d"]);
+    }
+}

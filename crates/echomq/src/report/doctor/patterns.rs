@@ -1,0 +1,61 @@
+//! Sums up what was found on a pattern's streams, since a line for each of thousands would hide every trouble.
+
+use std::collections::HashMap;
+
+use super::finding::{Finding, Findings, Severity};
+use crate::model::keys::StreamName;
+use crate::model::pattern_set::PatternSet;
+
+/// For each pattern and each check, this many streams are named.
+const MOST_NAMED: usize = 10;
+
+/// Returns the findings of the streams that no pattern covers as they are, and then those of each pattern.
+pub(super) fn sum_up(
+    patterns: &PatternSet,
+    examined: Vec<(Vec<Finding>, StreamName)>,
+    has_archiver: bool,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut by_pattern: HashMap<String, Vec<Vec<Finding>>> = HashMap::new();
+    for (of_stream, name) in examined {
+        match patterns.cover_of(&name).and_then(|cover| cover.policy.pattern().map(ToString::to_string)) {
+            Some(pattern) => by_pattern.entry(pattern).or_default().push(of_stream),
+            None => findings.extend(of_stream),
+        }
+    }
+    for (pattern, _) in patterns.policies() {
+        let mut of_pattern = Findings::about(pattern);
+        sum_up_one(&mut of_pattern, by_pattern.remove(pattern.as_str()).unwrap_or_default());
+        if !has_archiver {
+            let message = "no archiver has run in the last five minutes, so nothing finds its new keys";
+            of_pattern.warning("sweeping", message, "run `emq serve`, or spawn the library's archiver");
+        }
+        findings.extend(of_pattern.list);
+    }
+    findings
+}
+
+fn sum_up_one(findings: &mut Findings, streams: Vec<Vec<Finding>>) {
+    let is_sound =
+        |of_stream: &&Vec<Finding>| of_stream.iter().all(|finding| finding.severity == Severity::Ok);
+    findings.ok(
+        "pattern",
+        format_args!(
+            "{} of its {} streams are sound",
+            streams.iter().filter(is_sound).count(),
+            streams.len()
+        ),
+    );
+
+    let mut troubles: Vec<_> =
+        streams.into_iter().flatten().filter(|finding| finding.severity != Severity::Ok).collect();
+    // Problems come first, so that warnings never take their places.
+    troubles.sort_by_key(|finding| (finding.check, finding.severity != Severity::Problem));
+    for of_check in troubles.chunk_by(|left, right| left.check == right.check) {
+        findings.list.extend(of_check.iter().take(MOST_NAMED).cloned());
+        if of_check.len() > MOST_NAMED {
+            let message = format!("{} more such findings are not shown", of_check.len() - MOST_NAMED);
+            findings.warning(of_check[0].check, message, "mend those above, and run this again");
+        }
+    }
+}
