@@ -1,9 +1,12 @@
 //! EchoMQ and its peers, in turn, on the same events.
 //!
-//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth]` runs the sections named, or all of them.
+//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load]` runs the sections named, or all of them.
 
 mod cases;
+mod daemon;
 mod data;
+mod load;
+mod many;
 mod measure;
 mod placement;
 mod report;
@@ -44,7 +47,15 @@ async fn main() -> Outcome {
     if wanted("growth") {
         run.growth().await?;
     }
+    if wanted("many") {
+        many::run(&mut run.report, given("--tiny")).await?;
+    }
+    if wanted("load") {
+        load::run(&mut run.report, given("--tiny")).await?;
+    }
     print_targets(&run.report);
+    println!();
+    report::print_targets(many::targets(&run.report).into_iter().chain(load::targets(&run.report)));
     println!();
     run.report.print_cases();
     Ok(())

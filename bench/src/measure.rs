@@ -54,7 +54,7 @@ fn own_cpu_micros() -> f64 {
 }
 
 /// Returns zero where there is no `/proc`.
-fn cpu_micros_of(pid: u32) -> f64 {
+pub fn cpu_micros_of(pid: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     // After the program's name, the 12th and 13th fields are its user and system time, in hundredths of a second.
     let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);

@@ -70,6 +70,16 @@ impl Report {
         }
     }
 
+    /// Adds a figure that has no cost to go with it.
+    pub fn note(&mut self, name: &str, unit: &'static str, value: f64) {
+        eprintln!("{name}: {value:.2} {unit}");
+        self.add(name, unit, Sample { value, ..Sample::default() });
+    }
+
+    pub fn values(&self, case: &str) -> Rounds {
+        self.rounds(case, |sample| sample.value)
+    }
+
     pub fn rounds(&self, case: &str, figure: fn(&Sample) -> f64) -> Rounds {
         let samples = self.cases.iter().find(|(name, ..)| name == case).map(|(.., samples)| &samples[..]);
         Rounds::of(samples.unwrap_or_default(), figure)

@@ -96,10 +96,6 @@ impl Run {
         Ok(sample)
     }
 
-    fn note(&mut self, name: &str, unit: &'static str, value: f64) {
-        self.report.add(name, unit, Sample { value, ..Sample::default() });
-    }
-
     /// The paths through the live tier.
     pub async fn wire(&mut self) -> Outcome {
         let program = testkit::program("nats-server").ok_or("the benchmark needs nats-server")?;
@@ -162,7 +158,7 @@ impl Run {
             let sample = self
                 .measure(&Task { events: self.events / 200, ..task }, "echomq: append to handler", "", MICROS)
                 .await?;
-            self.note("echomq: append to handler, 99th percentile", MICROS, sample.tail);
+            self.report.note("echomq: append to handler, 99th percentile", MICROS, sample.tail);
         }
         Ok(())
     }
@@ -192,13 +188,13 @@ impl Run {
         let stock = valkey.client().await;
         prepare(&task, "echomq: fill").await?;
         let memory: f64 = stock.run(&["MEMORY", "USAGE", KEY, "SAMPLES", "0"]).await;
-        self.note("size in Valkey", "bytes/event", memory / task.events as f64);
+        self.report.note("size in Valkey", "bytes/event", memory / task.events as f64);
         let untrimmed = durable_valkey().await;
         let direct = self.task(&untrimmed, task.events)?;
         prepare(&direct, "echomq: fill").await?;
         for _ in 0..self.rounds {
             let sample = self.measure(&task, "echomq: archiving", "", RATE).await?;
-            self.note("size in the archive", "bytes/event", sample.tail);
+            self.report.note("size in the archive", "bytes/event", sample.tail);
         }
         prepare(&task, "echomq: trim").await?;
         let gateway = gateway(&task).await?;

@@ -20,7 +20,7 @@ async fn list_segments(target: &Target, context: &Context) -> Result<Vec<(Stream
             names.map(|name| bus.open(name)).collect()
         }
     };
-    let lists = futures::stream::iter(streams).map(async |stream| {
+    let lists = futures::stream::iter(streams).map(|stream| async move {
         let segments = stream.segments().await?.into_iter();
         Ok::<_, echomq::Error>(Vec::from_iter(segments.map(|segment| (stream.name().clone(), segment))))
     });

@@ -54,7 +54,8 @@ impl Sweep {
 
         let spinner = progress::spinner("sweeping");
         let streams = futures::stream::iter(names).map(|name| bus.open(name));
-        let mut sweeps = streams.map(async |stream| self.sweep(&stream).await).buffered(SWEEPS_AT_ONCE);
+        let mut sweeps =
+            streams.map(|stream| async move { self.sweep(&stream).await }).buffered(SWEEPS_AT_ONCE);
         let mut list = StreamList::default();
         while let Some(outcome) = sweeps.next().await {
             if let Some(outcome) = outcome.transpose() {

@@ -24,6 +24,8 @@ pub(super) struct Watched {
     pub(super) look_failures: Failures,
     pub(super) sweeping: Work<SweepRequest>,
     pub(super) tidying: Work<TidyRequest>,
+    /// When the tidying that is under way was asked for, unless it has a large merge.
+    pub(super) small_tidying_since: Option<Instant>,
 
     /// How the last look found it. The scheduler's load is the sum of these.
     pub(super) is_busy: bool,
@@ -77,6 +79,7 @@ impl Watched {
             look_failures: Failures::default(),
             sweeping: Work::default(),
             tidying: Work::default(),
+            small_tidying_since: None,
             is_busy: false,
             waits_on_groups: false,
         }

@@ -17,6 +17,8 @@ use crate::model::error::Result;
 use crate::model::keys::StreamName;
 use crate::model::tasks::in_own_task;
 
+const LONGEST_YIELD_TO_TIDYING: Duration = Duration::from_millis(500);
+
 /// Each kind has a pool of its own, so that none delays another.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -82,8 +84,10 @@ impl WorkPools {
 
     /// Puts the plan's work in line. If some must wait, this returns how soon to ask for it again.
     pub(super) fn request(&mut self, watched: &mut Watched, plan: &Plan) -> Option<Duration> {
-        let sweep_wait = plan.sweep.and_then(|request| self.request_sweep(watched, request));
         let tidy_wait = plan.tidy.and_then(|request| self.request_tidying(watched, request));
+        let sweep_wait = plan.sweep.and_then(|request| {
+            time_to_yield_to_tidying(watched, request).or_else(|| self.request_sweep(watched, request))
+        });
         sweep_wait.into_iter().chain(tidy_wait).min()
     }
 
@@ -120,7 +124,10 @@ impl WorkPools {
     }
 
     fn request_tidying(&mut self, watched: &mut Watched, request: TidyRequest) -> Option<Duration> {
-        if watched.tidying.stage != Stage::None {
+        // The look that follows the sweep asks again.
+        let has_short_sweep =
+            matches!(watched.sweeping.stage, Stage::Running(sweep) if sweep.archiving <= Archiving::Little);
+        if watched.tidying.stage != Stage::None || has_short_sweep {
             return None;
         }
         let wait = time_to_wait(&watched.tidying, true, &self.settings);
@@ -128,6 +135,7 @@ impl WorkPools {
             let kind = if request.has_large_merge { Kind::LargeMerge } else { Kind::Tidying };
             let ticket = self.pool(kind).join(watched.stream.storage.name().clone(), Urgency::Routine);
             watched.tidying.stage = Stage::InLine(request, ticket);
+            watched.small_tidying_since = (kind == Kind::Tidying).then(Instant::now);
         }
         wait
     }
@@ -198,6 +206,7 @@ impl WorkPools {
             return;
         }
 
+        watched.small_tidying_since = None;
         let request = end(&mut watched.tidying, &watched.stream, &outcome, &self.settings);
         let Some(request) = request.filter(|_| matches!(outcome, Ok(Worked::Done))) else {
             return;
@@ -210,6 +219,12 @@ impl WorkPools {
             recollection.may_have_orphans = false;
         }
     }
+}
+
+/// Two commits that race cost more requests than both need, so a sweep that is in no hurry lets short tidying finish.
+fn time_to_yield_to_tidying(watched: &Watched, request: SweepRequest) -> Option<Duration> {
+    let since = watched.small_tidying_since.filter(|_| request.urgency != Urgency::Pressing)?;
+    LONGEST_YIELD_TO_TIDYING.checked_sub(since.elapsed())
 }
 
 fn time_to_wait<Request: Copy>(
