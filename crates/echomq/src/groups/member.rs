@@ -11,6 +11,7 @@ use super::queue::{DeliveryQueue, QueuedEvent};
 use super::session::{Fetched, Interest, Pending, SessionStatus, Settlement};
 use crate::handler::{HandlerSettings, Verdict};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::id::EntryId;
 
 /// A member takes about this much work at a time, so that one with slow handlers leaves the rest to its peers.
 const PREFETCH_TIME: Duration = Duration::from_millis(100);
@@ -82,6 +83,10 @@ impl Member {
     pub(super) fn on_heartbeat(&mut self, pending: &mut Pending, now: Instant) {
         self.queue.compare_with(pending);
         self.next_heartbeat = now + self.settings.heartbeat_interval();
+    }
+
+    pub(super) fn waiting_ids(&self) -> Vec<EntryId> {
+        self.queue.waiting_ids()
     }
 
     /// Returns how many events to ask for now, if any.

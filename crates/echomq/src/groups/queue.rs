@@ -95,6 +95,11 @@ impl DeliveryQueue {
         }
     }
 
+    /// Returns the ids of the events that are waiting to start, for the first time or again.
+    pub(super) fn waiting_ids(&self) -> Vec<EntryId> {
+        self.ready.iter().chain(self.retrying.values()).map(QueuedEvent::id).collect()
+    }
+
     /// Returns whether more events would be of use, given how many handlers are free.
     pub(super) fn has_room(&self, free_handlers: usize) -> bool {
         self.ready.len() < free_handlers

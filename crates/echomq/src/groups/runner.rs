@@ -81,7 +81,9 @@ where
         self.receive(fetched);
         let max_taken_over = self.member.events_to_take_over(self.session.status());
         self.session
-            .heartbeat(max_taken_over, |pending| self.member.on_heartbeat(pending, Instant::now()))
+            .heartbeat(max_taken_over, self.member.waiting_ids(), |pending| {
+                self.member.on_heartbeat(pending, Instant::now())
+            })
             .await
     }
 

@@ -1,6 +1,9 @@
 //! Pages, scripts, indexes and checkpoints stay small, however much a stream holds.
 
-use echomq::{ErrorKind, Policy, Start};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use echomq::{Delivery, ErrorKind, Policy, Start};
 use testkit::{Fault, eventually};
 
 use crate::support::*;
@@ -48,6 +51,31 @@ async fn many_pending_entries_are_passed_in_short_steps_and_none_is_lost() {
         // Each step acks what it moves in one command.
         assert_eq!(world.stock.calls("xack").await, 11);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_keeps_what_it_has_in_hand_among_more_trimmed_pending_events_than_a_heartbeat_lists() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).pass_groups(true)).await.unwrap();
+    fill(&stream, 0..30_000).await;
+    world.run(&format!("XGROUP CREATE {KEY} g 0")).await;
+    world.xreadgroup("g", 30_000).await;
+    stream.sweep().await.unwrap();
+
+    // Each event fails once, so thousands wait for their retry through several heartbeats.
+    let attempts = Arc::new(Mutex::new(Vec::new()));
+    let noted = Arc::clone(&attempts);
+    let group = stream.group("g", Start::Existing).concurrency(500).drain();
+    let member = group.claim_after(Duration::from_secs(1)).run(move |delivery: Delivery| {
+        noted.lock().unwrap().push((number(&delivery), delivery.attempt()));
+        async move { if delivery.attempt() == 1 { Err("not yet") } else { Ok(()) } }
+    });
+    member.await.unwrap();
+
+    let mut attempts = std::mem::take(&mut *attempts.lock().unwrap());
+    attempts.sort_unstable();
+    assert!(attempts.into_iter().eq((0..30_000).flat_map(|n| [(n, 1), (n, 2)])));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,9 +8,14 @@ local is_first_heartbeat = ARGV[4] == '1'
 local max_taken_over = tonumber(ARGV[5])
 -- This is where XAUTOCLAIM left off in the member's last heartbeat.
 local claim_cursor = ARGV[6]
+-- The ids of the events that are waiting in the member's hands, with spaces between them.
+local waiting_ids = ARGV[7]
 
--- No step looks at more pending events than this, so that the script never holds the server for long.
-local MAX_LISTED = 20000
+-- A member never has as many events in hand as this, so it can renew them all.
+local MAX_RENEWED = 20000
+-- The group may have millions of pending events. No step looks at more of those than this, so that the
+-- script never holds the server for long.
+local MAX_LISTED = 2000
 
 local now = now_ms()
 -- These are the ids of the member's events, and how many of those it has just taken over.
@@ -50,22 +55,18 @@ local function update_members(members)
 end
 
 -- XAUTOCLAIM drops pending entries that have been trimmed, even those of a member that is alive.
--- So they are first moved to our own list, where each stays with its member.
+-- So they are first moved to our own list, where each stays with its member. Returns whether none is left.
 local function keep_trimmed_entries_pending(stream, group)
   if group.pending == 0 then
-    return
+    return true
   end
   local trimmed_through = stream.first_id and previous_id(stream.first_id) or '+'
-  for _, pending in ipairs(redis.call('XPENDING', keys.stream, group_name, '-', trimmed_through, MAX_LISTED)) do
-    local id, owner = pending[1], pending[2]
-    redis.call('HSET', keys.trimmed_pending, id, owner)
-    redis.call('XACK', keys.stream, group_name, id)
-  end
+  return move_trimmed_pending(keys.stream, group_name, keys.trimmed_pending, trimmed_through) < MAX_PENDING_MOVED
 end
 
 -- Claiming its own entries resets their idle time, which is what keeps peers from taking them.
 local function renew_own_entries()
-  local _, renewed_ids = claim_own_entries(member_name, MAX_LISTED, { 'JUSTID' })
+  local _, renewed_ids = claim_own_entries(member_name, MAX_RENEWED, { 'JUSTID' })
   own_ids = renewed_ids
 end
 
@@ -107,8 +108,20 @@ local function take_over_idle_entries(members)
   end
 end
 
+-- A sample may miss the events that the member has in hand, and it would then drop them.
+local function list_waiting_trimmed_pending()
+  in_chunks(split_ids(waiting_ids), function(...)
+    local ids = { ... }
+    for index, owner in ipairs(redis.call('HMGET', keys.trimmed_pending, ...)) do
+      if owner == member_name then
+        own_ids[#own_ids + 1] = ids[index]
+      end
+    end
+  end)
+end
+
 -- Takes over the trimmed pending events of silent members, and lists those that this member has.
--- Returns the oldest id among all trimmed pending events, whoever has it.
+-- Returns the oldest id among all trimmed pending events, or nil if there are so many that it saw only a sample.
 local function take_over_trimmed_pending(alive)
   local oldest_id = MAX_ID
   local ids_and_owners = redis.call('HRANDFIELD', keys.trimmed_pending, MAX_LISTED, 'WITHVALUES')
@@ -124,6 +137,10 @@ local function take_over_trimmed_pending(alive)
     end
     oldest_id = earlier_id(oldest_id, id)
   end
+  if redis.call('HLEN', keys.trimmed_pending) > MAX_LISTED then
+    list_waiting_trimmed_pending()
+    return nil
+  end
   return oldest_id
 end
 
@@ -138,9 +155,12 @@ local function remove_idle_consumers(alive)
   end
 end
 
--- Returns an id through which the group has finished every event.
+-- Returns an id through which the group has finished every event, or false if that is not known.
 -- If the server ever loses the group, the member makes it again at this id.
 local function finished_through(group, oldest_trimmed_pending, first_backlog_range)
+  if not oldest_trimmed_pending then
+    return false
+  end
   local oldest_live_pending = redis.call('XPENDING', keys.stream, group_name)[2] or MAX_ID
   local oldest_pending = earlier_id(oldest_live_pending, oldest_trimmed_pending)
   local finished = earlier_id(group.position, previous_id(oldest_pending))
@@ -168,9 +188,11 @@ backlog_missing_entries(stream, group)
 
 local members = pairs_to_table(redis.call('HGETALL', keys.members))
 local alive = update_members(members)
-keep_trimmed_entries_pending(stream, group)
+local has_moved_all = keep_trimmed_entries_pending(stream, group)
 renew_own_entries()
-take_over_idle_entries(members)
+if has_moved_all then
+  take_over_idle_entries(members)
+end
 local oldest_trimmed_pending = take_over_trimmed_pending(alive)
 remove_idle_consumers(alive)
 

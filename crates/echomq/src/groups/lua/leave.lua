@@ -1,12 +1,14 @@
--- Takes a member out of the group, and releases the events that it has not finished.
+-- Releases some of the events that a member has not finished. Once none is left, it takes the member out of
+-- the group. Returns 1 if it must be run again.
 
 -- They are marked as delivered long ago, so that peers take them over at once.
 local AS_LONG_IDLE = { 'TIME', 1, 'JUSTID' }
 
-repeat
-  local released_count = claim_own_entries(RELEASED, MAX_IDS_PER_COMMAND, AS_LONG_IDLE)
-until released_count == 0
+if claim_own_entries(RELEASED, MAX_IDS_PER_COMMAND, AS_LONG_IDLE) == MAX_IDS_PER_COMMAND then
+  return 1
+end
 
 redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, member_name)
 -- With no sign of life on record, its trimmed pending events are free for peers to take as well.
-return redis.call('HDEL', keys.members, 'seen:' .. member_name, 'run:' .. member_name)
+redis.call('HDEL', keys.members, 'seen:' .. member_name, 'run:' .. member_name)
+return 0

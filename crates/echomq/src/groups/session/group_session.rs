@@ -232,18 +232,24 @@ impl GroupSession {
 
     /// Shows that the member is alive, and takes over up to `max_taken_over` events from silent peers.
     ///
+    /// `waiting_ids` are those of the events that it has in hand and has yet to start.
     /// `compare` is given all that the server says is the member's. It must drop whatever else it has in
     /// hand, and remove what it does have from the list. The rest is then read again.
     pub(crate) async fn heartbeat(
         &mut self,
         max_taken_over: usize,
+        mut waiting_ids: Vec<EntryId>,
         compare: impl FnOnce(&mut Pending),
     ) -> Result<()> {
+        waiting_ids.extend(self.deferred.iter().map(Event::entry));
+        waiting_ids.extend(self.reload.iter().flat_map(|reload| reload.wanted.keys()));
+        waiting_ids.extend(self.to_reload.keys().take(self.page_size.entries()));
         let request = HeartbeatRequest {
             claim_after: self.options.claim_after,
             is_first: self.claims.finished_through.is_none(),
             max_taken_over: max_taken_over.min(self.page_size.entries()),
             claim_cursor: self.claims.cursor,
+            waiting_ids,
         };
         let reply = self.scripts.heartbeat(request).await?;
 
@@ -256,13 +262,16 @@ impl GroupSession {
         self.to_reload = pending;
 
         let has_not_looked = max_taken_over == 0;
-        let has_not_seen_all = reply.taken_over_count > 0 || reply.claim_cursor != EntryId::MIN;
+        let may_own_more = reply.finished_through.is_none() && !self.to_reload.is_empty();
+        let has_not_seen_all =
+            reply.taken_over_count > 0 || reply.claim_cursor != EntryId::MIN || may_own_more;
+        let finished_through = reply.finished_through.or(self.claims.finished_through);
         self.claims = Claims {
             count: reply.claims,
             cursor: reply.claim_cursor,
             are_in_doubt: false,
             may_find_more: has_not_looked || has_not_seen_all,
-            finished_through: Some(reply.finished_through),
+            finished_through: Some(finished_through.unwrap_or(EntryId::MIN)),
         };
         self.backlog = reply.backlog;
         self.look_again();

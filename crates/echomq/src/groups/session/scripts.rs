@@ -69,6 +69,8 @@ pub(super) struct HeartbeatRequest {
     pub(super) is_first: bool,
     pub(super) max_taken_over: usize,
     pub(super) claim_cursor: EntryId,
+    /// The member has these in hand, and has yet to start them.
+    pub(super) waiting_ids: Vec<EntryId>,
 }
 
 pub(super) struct HeartbeatReply {
@@ -79,7 +81,8 @@ pub(super) struct HeartbeatReply {
     /// This is `0-0` once the whole pending list has been looked at.
     pub(super) claim_cursor: EntryId,
     pub(super) backlog: Option<IdRange>,
-    pub(super) finished_through: EntryId,
+    /// This is `None` if the group has too many trimmed pending events to tell.
+    pub(super) finished_through: Option<EntryId>,
 }
 
 pub(super) struct BacklogTake {
@@ -214,7 +217,8 @@ impl GroupScripts {
             .arg(request.claim_after)
             .arg(request.is_first)
             .arg(request.max_taken_over)
-            .arg(request.claim_cursor);
+            .arg(request.claim_cursor)
+            .arg(id_list(request.waiting_ids.iter()));
         let [claims, ids, attempts, claim_cursor, backlog, finished_through, taken_over_count] =
             self.live.call(heartbeat).await?.tuple()?;
 
@@ -229,7 +233,7 @@ impl GroupScripts {
             taken_over_count: taken_over_count.count()?,
             claim_cursor: claim_cursor.entry_id()?,
             backlog: backlog.maybe(parse_backlog_range)?,
-            finished_through: finished_through.entry_id()?,
+            finished_through: finished_through.maybe(Value::entry_id)?,
         })
     }
 
@@ -255,7 +259,8 @@ impl GroupScripts {
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
-        self.live.call(self.call(&LEAVE)).await.map(drop)
+        while self.live.call_yes_or_no(self.call(&LEAVE)).await? {}
+        Ok(())
     }
 
     /// Redrives a few of the dead letters in the key of this stored name, up to this one, and returns how many.

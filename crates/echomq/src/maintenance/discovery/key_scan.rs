@@ -67,7 +67,7 @@ impl ShardScan {
     }
 
     fn has_gone_round(&self) -> bool {
-        self.meta_hashes.steps_in_last_round.is_some() && self.streams.steps_in_last_round.is_some()
+        self.meta_hashes.has_gone_round && self.streams.has_gone_round
     }
 
     fn is_failing(&self) -> bool {
@@ -109,7 +109,9 @@ struct Scan {
     kind: &'static str,
     cursor: u64,
     steps_in_this_round: u32,
-    steps_in_last_round: Option<u32>,
+    /// How many steps this round should take. It is `None` for a round that goes at full pace.
+    expected_steps: Option<u32>,
+    has_gone_round: bool,
     /// The keys of this turn so far. They are kept here, so that a turn which fails loses none.
     found: Vec<Bytes>,
 }
@@ -121,14 +123,15 @@ impl Scan {
             kind,
             cursor: 0,
             steps_in_this_round: 0,
-            steps_in_last_round: None,
+            expected_steps: None,
+            has_gone_round: false,
             found: Vec::new(),
         }
     }
 
     /// Takes one tick's steps, and returns the keys that they found.
     async fn advance(&mut self, watchlist: &Watchlist, shard: Route) -> Result<Vec<Bytes>> {
-        for _ in 0..steps_per_tick(self.steps_in_last_round, self.steps_in_this_round) {
+        for _ in 0..steps_per_tick(self.expected_steps, self.steps_in_this_round) {
             let step =
                 watchlist.catalog.connector.scan_step(shard, self.cursor, self.pattern, Some(self.kind));
             let answer = tokio::time::timeout(TURN_TIMEOUT, step).await;
@@ -138,7 +141,9 @@ impl Scan {
             self.found.extend(keys);
             self.steps_in_this_round = self.steps_in_this_round.saturating_add(1);
             if cursor == 0 {
-                self.steps_in_last_round = Some(std::mem::take(&mut self.steps_in_this_round));
+                self.expected_steps = expect_of_next_round(self.expected_steps, self.steps_in_this_round);
+                self.steps_in_this_round = 0;
+                self.has_gone_round = true;
                 break;
             }
         }
@@ -146,14 +151,24 @@ impl Scan {
     }
 }
 
-/// The first round goes at full pace, and so does one that turns out to be much longer than the last.
-fn steps_per_tick(steps_in_last_round: Option<u32>, steps_in_this_round: u32) -> u32 {
-    match steps_in_last_round {
-        Some(steps) if steps_in_this_round <= steps.saturating_add(steps / 4) => {
-            steps.div_ceil(TICKS_PER_ROUND).clamp(FEWEST_STEPS_PER_TICK, MOST_STEPS_PER_TICK)
+/// The first round goes at full pace, and so does one that turns out to be much longer than expected.
+fn steps_per_tick(expected_steps: Option<u32>, steps_so_far: u32) -> u32 {
+    match expected_steps {
+        Some(expected) if !is_late(expected, steps_so_far) => {
+            expected.div_ceil(TICKS_PER_ROUND).clamp(FEWEST_STEPS_PER_TICK, MOST_STEPS_PER_TICK)
         }
         _ => MOST_STEPS_PER_TICK,
     }
+}
+
+/// The keys that were made behind a late round have waited long enough, so the next one goes at full pace too.
+fn expect_of_next_round(expected_steps: Option<u32>, steps_taken: u32) -> Option<u32> {
+    let was_late = expected_steps.is_some_and(|expected| is_late(expected, steps_taken));
+    (!was_late).then_some(steps_taken)
+}
+
+fn is_late(expected_steps: u32, steps_taken: u32) -> bool {
+    steps_taken > expected_steps.saturating_add(expected_steps / 4)
 }
 
 #[cfg(test)]
@@ -171,5 +186,8 @@ mod tests {
     fn a_server_that_has_gained_many_keys_is_not_scanned_at_its_old_pace() {
         assert_eq!(steps_per_tick(None, 0), 50);
         assert_eq!(steps_per_tick(Some(1), 2), 50);
+        assert_eq!(expect_of_next_round(Some(10), 50), None);
+        assert_eq!(expect_of_next_round(None, 50), Some(50));
+        assert_eq!(expect_of_next_round(Some(50), 51), Some(51));
     }
 }

@@ -20,7 +20,6 @@ local MAX_ENTRIES_IN_NODES = 20000
 -- An exact trim reads the last entries that it removes, so it takes few of those in one step.
 local MAX_SINGLE_ENTRIES = 200
 local MAX_ENTRIES_INDEXED = 512
-local MAX_PENDING_MOVED = 1000
 local MAX_ENTRIES_MEASURED = 4096
 local MEASURING_PAGE = 32
 -- About what a node spends on each value beyond its bytes.
@@ -154,25 +153,16 @@ local function register_keys(group_keys)
   redis.call('SADD', key_set_key, group_keys.backlog, group_keys.trimmed_pending)
 end
 
--- XAUTOCLAIM silently drops a pending entry that is no longer in the stream.
--- So such entries move to a hash of our own, before a stock client can run it. Returns how many moved.
-local function move_trimmed_pending(group, group_keys, trimmed_through)
+-- Returns how many of the group's pending entries it has moved to our own hash.
+local function keep_pending(group, group_keys, trimmed_through)
   if group.pending == 0 then
     return 0
   end
-  local ids = {}
-  local ids_and_members = {}
-  for index, pending in ipairs(redis.call('XPENDING', stream_key, group.name, '-', trimmed_through, MAX_PENDING_MOVED)) do
-    ids[index] = pending[1]
-    ids_and_members[2 * index - 1] = pending[1]
-    ids_and_members[2 * index] = pending[2]
-  end
-  if #ids > 0 then
-    redis.call('HSET', group_keys.trimmed_pending, unpack(ids_and_members))
-    redis.call('XACK', stream_key, group.name, unpack(ids))
+  local moved_count = move_trimmed_pending(stream_key, group.name, group_keys.trimmed_pending, trimmed_through)
+  if moved_count > 0 then
     register_keys(group_keys)
   end
-  return #ids
+  return moved_count
 end
 
 -- Notes what the trim has taken from each group, so that its members can read that from the archive (law 5).
@@ -183,7 +173,7 @@ local function keep_places_of_passed_groups(stream, groups, trimmed_through)
       backlog_and_move_group(stream, group, group_keys.backlog, trimmed_through)
       register_keys(group_keys)
     end
-    move_trimmed_pending(group, group_keys, trimmed_through)
+    keep_pending(group, group_keys, trimmed_through)
   end
 end
 
@@ -268,7 +258,7 @@ local is_bound_lowered = bound ~= bound_of_all_steps
 if is_bound_lowered and id_before(bound, stream.first_id or MAX_ID) then
   local moved_count = 0
   for _, group in ipairs(passed) do
-    moved_count = moved_count + move_trimmed_pending(group, keys_by_group[group.name], bound)
+    moved_count = moved_count + keep_pending(group, keys_by_group[group.name], bound)
   end
   return reply(0, moved_count > 0)
 end
