@@ -120,6 +120,7 @@ pub mod internal {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/writing.md")]
 #[doc = include_str!("../../../docs/reading.md")]
+#[doc = include_str!("../../../docs/many-streams.md")]
 #[doc = include_str!("../../../docs/jobs.md")]
 #[doc = include_str!("../../../docs/event-sourcing.md")]
 struct Guides;

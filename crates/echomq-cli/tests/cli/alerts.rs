@@ -123,6 +123,32 @@ async fn a_stream_that_a_wipe_took_and_nothing_has_restored_raises_an_alert() {
 }
 
 #[tokio::test]
+async fn a_deleted_key_raises_an_alert_unless_a_pattern_covers_it() {
+    let emq = archived_stream().await;
+    assert_alerts(&emq, async || stock(&emq, &["DEL", KEY]).await, 1, &["EmqKeyGone"]).await;
+
+    stock(&emq, &["XADD", "room:1", "*", "n", "1"]).await;
+    emq.ok("policy set --pattern key:room:* --max-len 10").await;
+    emq.ok("sweep").await;
+    assert_alerts(&emq, async || stock(&emq, &["DEL", "room:1"]).await, 10, &[]).await;
+}
+
+#[tokio::test]
+async fn an_event_that_waits_out_its_patterns_delay_raises_no_alert() {
+    let emq = Emq::start().await;
+    stock(&emq, &["XADD", "room:1", "1", "n", "1"]).await;
+    emq.ok("policy set --pattern key:room:* --max-len 10").await;
+    emq.ok("sweep").await;
+    let ten_minutes_ago = (echomq::Timestamp::now().as_millisecond() - 600_000).to_string();
+    let add_old_event = async || stock(&emq, &["XADD", "room:1", &ten_minutes_ago, "n", "2"]).await;
+    assert_alerts(&emq, add_old_event, 20, &[]).await;
+
+    let samples = BTreeMap::from_iter(scrape(&emq).await);
+    let waited = &samples[r#"emq_oldest_unarchived_seconds{stream="key:room:*"}"#];
+    assert!(waited.parse::<f64>().unwrap() >= 600.0, "{waited}");
+}
+
+#[tokio::test]
 async fn a_group_that_stays_owed_events_raises_an_alert() {
     let emq = archived_stream().await;
     stock(&emq, &["XGROUP", "CREATE", KEY, "g", "0"]).await;

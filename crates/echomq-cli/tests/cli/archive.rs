@@ -159,6 +159,10 @@ async fn one_damaged_stream_does_not_stop_the_rest() {
     let log = segment.ancestors().map(|folder| folder.join("log")).find(|log| log.is_dir()).unwrap();
     std::fs::write(log.join("000000000001.json"), "damaged").unwrap();
     emq.fill("sound", 5).await;
+
+    // A listing opens a volume only if the server lacks its totals, as it does where the first release has swept.
+    assert_eq!(emq.json("ls").await.as_array().unwrap().len(), 2);
+    emq.server.client().await.run::<()>(&["HDEL", "emq:{default}:stream:broken:meta", "totals"]).await;
     for (line, archived) in [("sweep --json", 5), ("ls --json", 15)] {
         let run = emq.run(line).await;
         run.fails(4, &["broken"]);

@@ -13,6 +13,7 @@ mod handlers;
 mod harness;
 mod input;
 mod output;
+mod patterns;
 mod positions;
 mod readme;
 mod repeats;

@@ -187,6 +187,47 @@ async fn the_other_version_goes_on_after_what_it_can_ignore_and_refuses_a_later_
 }
 
 #[tokio::test]
+async fn the_first_release_refuses_a_patterns_stream_and_still_sweeps_the_others() {
+    let emq = Emq::start().await;
+    let [today, other] = versions(&emq);
+    let stock = emq.server.client().await;
+    stock.run::<()>(&["XADD", "room:1", "*", "n", "1"]).await;
+    today.ok("policy set --pattern key:room:* --max-len 0 --exact").await;
+    today.ok("sweep").await;
+    stock.run::<()>(&["XADD", "room:1", "*", "n", "2"]).await;
+    other.append(0..10).await;
+    other.ok("policy set s --max-len 2 --exact").await;
+
+    let knows_format_2 = std::env::var_os("EMQ_OTHER_IS_FORMAT_1").is_none();
+    for line in ["sweep", "read key:room:1", "read key:room:1 --offline"] {
+        let outcome = other.run(line).await;
+        if knows_format_2 { outcome.fails(0, &[]) } else { outcome.fails(1, &["format"]) }
+    }
+    assert_eq!(other.numbers("read s --offline").await, Vec::from_iter(0..10));
+    assert_eq!(today.rows("read key:room:1").await.len(), 2);
+}
+
+#[tokio::test]
+async fn the_other_version_does_not_take_a_cold_key_for_a_new_one() {
+    let emq = Emq::start().await;
+    let [today, other] = versions(&emq);
+    let stock = emq.server.client().await;
+    emq.write("keys.jsonl", String::from_iter((0..110_000).map(|key| format!("{{\"k\":{key}}}\n"))));
+    today.ok("append s --file keys.jsonl").await;
+    today.ok("policy set s --max-len 0 --key-field k").await;
+    today.ok("sweep").await;
+
+    let mut cold_key = 0;
+    while stock.run::<bool>(&["HEXISTS", &format!("{KEY}:heads"), &format!("k{cold_key}")]).await {
+        cold_key += 1;
+    }
+    assert!(cold_key < 110_000, "no key has left the heads");
+    for version in [other, today] {
+        version.run(&format!("append s k={cold_key} --expect-key none")).await.fails(3, &[]);
+    }
+}
+
+#[tokio::test]
 async fn a_member_of_one_version_takes_over_from_a_killed_one_of_the_other() {
     for (first, second) in [(0, 1), (1, 0)] {
         let emq = Emq::start().await;

@@ -105,7 +105,8 @@ async fn everything_works_over_tls_with_a_client_certificate() {
 /// The two users of the operations guide.
 pub const WRITER_RULES: &str =
     "+@read +@write +@scripting +@transaction +@connection +time +cluster|slots -@dangerous +info";
-const READER_RULES: &str = "+@read +eval_ro +evalsha_ro +time +select +cluster|slots -@dangerous";
+const READER_RULES: &str =
+    "+@read +eval_ro +evalsha_ro +time +select +cluster|slots +client|tracking -@dangerous";
 
 #[tokio::test]
 async fn everything_works_for_a_least_privileged_user_and_a_read_only_one_can_read() {

@@ -3,6 +3,7 @@
 mod access;
 mod connection;
 mod differential;
+mod discovery;
 mod scale;
 
 use std::time::Duration;
