@@ -193,9 +193,8 @@ async fn longest_script(events: u64, has_keys: bool) -> Outcome<f64> {
     let bus =
         Bus::builder().url(server.url()).archive(archive.path().display().to_string()).connect().await?;
     let stream = bus.open(format!("key:{KEY}").parse()?);
-    stream
-        .set_policy(Policy::archive().max_len(1000).pass_groups(true).key_field(has_keys.then_some("key")))
-        .await?;
+    let policy = Policy::archive().key_field(has_keys.then_some("key"));
+    stream.set_policy(policy.clone()).await?;
     stock.run::<()>(&["XGROUP", "CREATE", KEY, "app", "0"]).await;
     for first in (0..events).step_by(5000) {
         let mut pipeline = redis::pipe();
@@ -208,6 +207,9 @@ async fn longest_script(events: u64, has_keys: bool) -> Outcome<f64> {
         pipeline.exec_async(&mut stock.connection()).await?;
     }
 
+    // The first sweep saves the group's position while all of its entries are still live.
+    assert_eq!(stream.sweep().await?.archived, events);
+    stream.set_policy(policy.max_len(1000).pass_groups(true)).await?;
     assert_eq!(stream.sweep().await?.trimmed, events - 1000);
     if has_keys {
         stream.append([("key", "new")]).expect_key("new", None).await?;
