@@ -23,7 +23,7 @@ impl Info {
             let cause = if info.is_gone {
                 "its key was deleted, has expired or was evicted"
             } else {
-                "the server lost this stream once, or it was attached again"
+                "its key was once deleted or lost by the server, or it was attached again"
             };
             notice(format_args!("{cause}; events after {id} may have been lost with it"));
         }

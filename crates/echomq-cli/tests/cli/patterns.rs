@@ -74,9 +74,23 @@ async fn setting_a_pattern_counts_its_streams_names_the_risk_and_changes_only_wh
     assert_eq!(column(&listed, "pattern"), json!(["key:room:*", null]));
     assert_eq!(column(&listed, "stream"), json!([null, "key:room:2"]));
 
-    emq.run("policy set --pattern key:room:* --discard").await.fails(2, &["3 streams", "--yes"]);
+    emq.run("policy set --pattern key:room:* --discard").await.fails(2, &["(3 now)", "--yes"]);
     emq.ok("policy rm --pattern key:room:*").await;
     emq.run("policy show --pattern key:room:*").await.fails(1, &["has no policy"]);
+}
+
+#[tokio::test]
+async fn removing_a_policy_asks_first_if_a_pattern_would_then_discard_more() {
+    let emq = Emq::start().await;
+    emq.ok("policy set --pattern key:log:* --discard --max-len 1").await;
+    emq.ok("policy set --pattern key:log:long:* --discard --max-len 100").await;
+    for key in ["log:own", "log:long:1"] {
+        add(&emq, key, 20).await;
+    }
+    emq.ok("policy set key:log:own --max-len 100").await;
+    for target in ["key:log:own", "--pattern key:log:long:*"] {
+        emq.run(&format!("policy rm {target}")).await.fails(2, &["drop more", "--yes"]);
+    }
 }
 
 #[tokio::test]

@@ -222,8 +222,17 @@ async fn the_other_version_does_not_take_a_cold_key_for_a_new_one() {
         cold_key += 1;
     }
     assert!(cold_key < 110_000, "no key has left the heads");
-    for version in [other, today] {
-        version.run(&format!("append s k={cold_key} --expect-key none")).await.fails(3, &[]);
+    // It has to build the heads again, while an archiver that would evict from them is at work.
+    let _daemon = today.spawn("serve --tick 20ms --log-level error");
+    let keep_busy = async {
+        loop {
+            today.ok("append s k=busy").await;
+        }
+    };
+    let for_cold_key = format!("append s k={cold_key} --expect-key none");
+    tokio::select! {
+        refused = other.run(&for_cold_key) => refused.fails(3, &["expected"]),
+        () = keep_busy => {}
     }
 }
 

@@ -110,7 +110,7 @@ impl TailReader<'_> {
         base: &Manifest,
         done: &mut Sweep,
     ) -> Result<Option<Arc<Manifest>>> {
-        let slice = EncodedSlice::of(slice, start, base).await?;
+        let mut slice = EncodedSlice::of(slice, base).await?;
         // Each gap has been logged, and a reader may run for months.
         done.gaps.clear();
         let mut retry = Retry::for_duration(PATIENCE_WITH_STORE);

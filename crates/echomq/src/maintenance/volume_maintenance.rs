@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::actions::merge::MergeRule;
 use super::actions::{clean_up, expire, merge};
 use crate::model::error::Result;
-use crate::storage::archive::files_to_bundle;
+use crate::storage::archive::{Change, files_to_bundle};
 use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, observe, reconcile_unless_gone};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
@@ -34,6 +34,7 @@ impl VolumeMaintenance {
             return false;
         }
         self.find_orphans
+            || has_ttl_changed(view)
             || expire::last_expired_id(&view.manifest, &view.live_state).is_some()
             || merge::choose_segments(&view.manifest, self.merge_rule).is_some()
             || !clean_up::files_past_grace(&view.manifest, self.grace).is_empty()
@@ -62,7 +63,12 @@ impl VolumeMaintenance {
         }
         let volume = storage.volume_for(&view.live_state)?;
 
-        let manifest = expire::expire(volume, Arc::clone(&view.manifest), &view.live_state).await?;
+        let mut manifest = Arc::clone(&view.manifest);
+        if has_ttl_changed(&view) {
+            let change = Change::HasTtl(view.live_state.ttl.is_some());
+            manifest = volume.commit(&manifest, vec![change]).await?.unwrap_or(manifest);
+        }
+        let manifest = expire::expire(volume, manifest, &view.live_state).await?;
         let manifest = match merge::merge(volume, Arc::clone(&manifest), self.merge_rule).await {
             Ok(merged) => merged,
             // A rival has replaced the segments that were being read, and so is doing this work already.
@@ -81,4 +87,9 @@ impl VolumeMaintenance {
         }
         Ok(())
     }
+}
+
+/// The volume must know of a TTL, or else a wipe would bring the key back without one.
+fn has_ttl_changed(view: &StorageView) -> bool {
+    view.manifest.is_under_pattern() && view.manifest.has_ttl != view.live_state.ttl.is_some()
 }

@@ -92,11 +92,14 @@ impl Watchlist {
         lock(&self.patterns).epoch.clone()
     }
 
-    pub(super) async fn set_patterns(&self, set: PatternSet, epoch: Option<String>) {
+    /// Returns whether they have changed. After a wipe, another set may have the same number.
+    pub(super) async fn set_patterns(&self, set: PatternSet, epoch: Option<String>) -> bool {
         let old = std::mem::replace(&mut *lock(&self.patterns), Patterns { set: Arc::new(set), epoch });
-        if old.set.number != self.patterns().number {
+        let has_changed = old.set.number != self.patterns().number || old.epoch != self.patterns_epoch();
+        if has_changed {
             self.tell(Find::PatternsChanged).await;
         }
+        has_changed
     }
 
     /// The scheduler ends only together with discovery, so nothing is lost if it has.

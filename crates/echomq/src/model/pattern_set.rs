@@ -17,6 +17,8 @@ const MAX_PATTERNS: usize = 256;
 pub(crate) struct PatternSet {
     /// This rises with each change. It is 0 if no set is known, which is also what a wipe leaves.
     pub(crate) number: u64,
+    /// The number of the last set on the way to this one that was saved in a store, or 0 if none was.
+    pub(crate) last_saved: u64,
     /// The one that wins comes first: the longest, and among those the first in byte order.
     entries: Vec<Entry>,
     #[serde(flatten)]
@@ -86,11 +88,22 @@ impl PatternSet {
                 store_url: store_url.filter(|_| !policy.get_discard()).map(str::to_owned),
             });
         }
-        next.entries.sort_by(|left, right| {
+        next.sort();
+        Ok(next)
+    }
+
+    /// Takes in the patterns that only `other` has.
+    pub(crate) fn add_missing_from(&mut self, mut other: Self) {
+        other.entries.retain(|entry| self.entries.iter().all(|own| own.pattern != entry.pattern));
+        self.entries.extend(other.entries);
+        self.sort();
+    }
+
+    fn sort(&mut self) {
+        self.entries.sort_by(|left, right| {
             let (left, right) = (left.pattern.as_str(), right.pattern.as_str());
             right.len().cmp(&left.len()).then(left.cmp(right))
         });
-        Ok(next)
     }
 }
 

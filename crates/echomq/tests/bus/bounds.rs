@@ -116,6 +116,16 @@ async fn cold_keys_leave_the_heads_and_are_still_read_and_expected_rightly() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_key_leaves_the_heads_of_a_stream_whose_archive_expires() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).key_field("n").archive_for(Duration::from_secs(3600))).await.unwrap();
+    fill(&stream, 0..102_000).await;
+    stream.sweep().await.unwrap();
+    assert_eq!(stream.info().await.unwrap().key_heads, 102_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn many_small_sweeps_leave_a_small_checkpoint_and_every_replaced_file_its_grace() {
     let world = World::new().await;
     let bus = world.bus().await;

@@ -96,6 +96,52 @@ async fn a_key_that_returns_with_later_ids_goes_on_with_its_history_and_without_
         let info = stream.info().await.unwrap();
         assert_eq!((info.history, info.groups.len(), info.gaps.len(), info.live), (1, 0, 0, 5));
         assert_eq!(numbers(stream.read(..)).await, upto(0..9));
+
+        world.run("FLUSHALL").await;
+        let _archiver = start_archiver(&world.bus().await);
+        eventually("the key to be restored", async || world.keys(RUN).await.len() == 1).await;
+        assert_eq!(stream.groups().await.unwrap().len(), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_its_own_policy_at_format_2_is_archived_again_when_it_returns() {
+    for is_wiped in [false, true] {
+        let world = World::new().await;
+        let stream = raw(&world.bus().await, RUN);
+        world.xadd(RUN, &[], 0..3).await;
+        stream.set_policy(keep(5).max_delay(Duration::ZERO)).await.unwrap();
+        stream.sweep().await.unwrap();
+        world.run(&format!("DEL {RUN}")).await;
+        stream.sweep().await.unwrap();
+        if is_wiped {
+            world.run("FLUSHALL").await;
+        }
+
+        let _archiver = start_archiver(&world.bus().await);
+        world.wait_for_ticks(30).await;
+        assert_eq!(world.keys(RUN).await.len(), 0);
+        world.xadd(RUN, &[], 3..9).await;
+        wait_until_archived(&stream, 9).await;
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_of_an_earlier_history_skips_nothing_of_the_new_one() {
+    for is_closed_first in [true, false] {
+        let world = World::new().await;
+        let (_, stream) = under_pattern(&world).await;
+        add_counting(&world, &[1, 2]).await;
+        stream.sweep().await.unwrap();
+        stream.set_cursor("c", Start::New).await.unwrap();
+        world.run(&format!("DEL {RUN}")).await;
+        if is_closed_first {
+            stream.sweep().await.unwrap();
+        }
+        add_counting(&world, &[7, 8, 9]).await;
+        fails(stream.read(..).cursor("c").next_batch().await, ErrorKind::Unavailable);
+        stream.sweep().await.unwrap();
+        assert_eq!(numbers(stream.read(..).cursor("c")).await, [7, 8, 9]);
     }
 }
 
@@ -170,14 +216,19 @@ async fn a_key_keeps_its_ttl_and_is_archived_before_it_expires_whatever_the_dela
 
 #[tokio::test]
 async fn a_key_that_had_a_ttl_is_not_made_again_without_one_after_a_wipe() {
-    let world = World::new().await;
-    let (_, stream) = under_pattern(&world).await;
-    add_counting(&world, &[1, 2]).await;
-    world.run(&format!("EXPIRE {RUN} 1000")).await;
-    stream.sweep().await.unwrap();
-    world.run("FLUSHALL").await;
-    stream.sweep().await.unwrap();
-    assert_eq!((world.keys("*run*").await.len(), numbers(stream.read(..)).await), (0, vec![1, 2]));
+    for is_archived_first in [false, true] {
+        let world = World::new().await;
+        let (_, stream) = under_pattern(&world).await;
+        add_counting(&world, &[1, 2]).await;
+        if is_archived_first {
+            stream.sweep().await.unwrap();
+        }
+        world.run(&format!("EXPIRE {RUN} 1000")).await;
+        stream.sweep().await.unwrap();
+        world.run("FLUSHALL").await;
+        stream.sweep().await.unwrap();
+        assert_eq!((world.keys("*run*").await.len(), numbers(stream.read(..)).await), (0, vec![1, 2]));
+    }
 }
 
 #[tokio::test]

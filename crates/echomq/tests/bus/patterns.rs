@@ -86,6 +86,43 @@ async fn patterns_and_their_streams_come_back_after_a_wipe_but_not_on_another_se
 }
 
 #[tokio::test]
+async fn a_pattern_that_is_set_with_no_store_after_a_wipe_joins_the_saved_ones() {
+    let world = World::new().await;
+    let bus = world.bus().await;
+    set_pattern(&bus, "key:room:*", keep(5)).await;
+    world.run("FLUSHALL").await;
+    let without_store = Bus::builder().url(world.server.url()).connect().await.unwrap();
+    set_pattern(&without_store, "key:log:*", Policy::discard().max_len(5)).await;
+    assert_eq!(bus.pattern_policies().await.unwrap().len(), 2);
+
+    // What it removes from a set that it has seen stays removed.
+    assert!(without_store.remove_pattern_policy(&"key:log:*".parse().unwrap()).await.unwrap());
+    assert_eq!(bus.pattern_policies().await.unwrap().len(), 1);
+    world.run("FLUSHALL").await;
+    assert_eq!(bus.pattern_policies().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn an_archiver_that_has_yet_to_hear_of_a_change_discards_nothing_that_came_after_it() {
+    let world = World::new().await;
+    let bus = world.bus().await;
+    let stream = raw(&bus, "log:1");
+    set_pattern(&bus, "key:log:*", Policy::discard().max_len(5)).await;
+    world.xadd("log:1", &[], 0..9).await;
+    // It reads the patterns once in a tick, so only its doorbell works.
+    let _archiver = world.bus().await.archiver().tick(MS * 3_600_000).spawn();
+    eventually("a trim", async || stream.info().await.unwrap().live == 5).await;
+    eventually("its doorbell", async || world.stock.calls("client|tracking").await > 0).await;
+
+    set_pattern(&bus, "key:log:*", keep(5)).await;
+    let reads_before = world.stock.calls("xinfo|stream").await;
+    world.xadd("log:1", &[], 9..100).await;
+    eventually("two looks", async || world.stock.calls("xinfo|stream").await >= reads_before + 2).await;
+    stream.sweep().await.unwrap();
+    assert_eq!(numbers(stream.read(..)).await, upto(4..100));
+}
+
+#[tokio::test]
 async fn a_client_with_another_store_cannot_take_a_patterns_new_stream() {
     let (world, laptop) = (World::new().await, tempfile::tempdir().unwrap());
     set_pattern(&world.bus().await, "test/*", keep(0)).await;

@@ -1,5 +1,6 @@
 //! Streams that another client trims faster than sweeps could follow.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use echomq::{Policy, Stream};
@@ -79,6 +80,34 @@ async fn a_tail_reader_loses_nothing_while_the_store_fails_and_readers_wait_for_
     assert!(read.len() as u64 >= at_least && read == upto(0..read.len() as u64));
     assert_eq!(swept.unwrap().gaps, []);
     wait_until_archived(&stream, producer.added()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tail_reader_keeps_its_buffer_when_its_commit_lands_and_the_store_then_fails() {
+    let (world, Some(s3)) = (World::new().await, S3::start().await) else { return };
+    let bus = s3.builder(&world.server.url(), "tail").connect().await.unwrap();
+    let stream = open(s3.direct(&world.server.url(), "tail").timeout(MS * 60_000)).await;
+    stream.set_policy(Policy::archive()).await.unwrap();
+    let _archiver = bus.archiver().spawn();
+    let producer = start_trimming(&world, &stream).await;
+
+    let failures = Arc::new(AtomicU64::new(0));
+    let counted = Arc::clone(&failures);
+    s3.proxy.set_rule(move |request| {
+        let is_commit = request.method == "PUT" && request.path.contains("/log/");
+        if counted.load(Ordering::SeqCst) == 0 && !is_commit {
+            return Fault::None;
+        }
+        if counted.fetch_add(1, Ordering::SeqCst) == 0 { Fault::LandThenFail } else { Fault::Fail }
+    });
+    while failures.load(Ordering::SeqCst) < 5 {
+        producer.add_half_window().await;
+    }
+    for _ in 0..6 {
+        producer.add_half_window().await;
+    }
+    s3.proxy.set_rule(|_| Fault::None);
+    assert_eq!(numbers(stream.read(..)).await, upto(0..producer.added()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -87,6 +87,8 @@ async fn list(context: &Context) -> Result {
                     list.add(Ok(report! { pattern: None::<&str>, stream: summary.name }.and(describe(&own))));
                 }
             }
+            // The server's scan also shows the keys of other applications, which this user may not read.
+            Err(error) if error.kind() == echomq::ErrorKind::Denied => {}
             Err(error) => list.add(Err(error.into())),
         }
     }

@@ -3,7 +3,7 @@
 use echomq::internal::time;
 use echomq::{Bus, Policy, StreamName, StreamPattern};
 
-use super::options::{Options, describe_for_pattern, loss_between};
+use super::options::{Options, describe_for_pattern, possible_loss_between};
 use crate::consent::Consent;
 use crate::context::Context;
 use crate::failure::{Failure, Result, failure};
@@ -28,10 +28,8 @@ pub async fn set(
     let matching = matching_streams(&bus, pattern).await?.len();
 
     if let Some(consent) = consent {
-        let discards_more = (old.get_discard() && new.get_discard() && keeps_less(&old, &new))
-            .then_some("let sweeps drop more of the events of");
-        if let Some(loss) = loss_between(&old, &new).or(discards_more).filter(|_| matching > 0) {
-            consent.require(&format!("{loss} {pattern}, which {matching} streams match now, for good"))?;
+        if let Some(loss) = possible_loss_between(&old, &new).filter(|_| matching > 0) {
+            consent.require(&format!("{loss} the streams that match {pattern} ({matching} now) for good"))?;
         }
         bus.set_pattern_policy(pattern, new.clone()).await?;
     }
@@ -46,6 +44,9 @@ pub async fn set(
             "an event may wait {delay} to be archived, so losing the server or deleting a key can lose that much; a \
              shorter --max-delay costs more requests to the store"
         ));
+        notice(
+            "if producers trim with MAXLEN, keep --max-len under half of theirs, or their first trim will leave a gap",
+        );
     }
     notice(
         "each of its streams moves to format 2, which the first release refuses, unless it has a policy of its own",
@@ -65,7 +66,7 @@ pub async fn remove(pattern: &StreamPattern, consent: Consent, context: &Context
     let matching = matching_streams(&bus, pattern).await?;
     let heirs = others[place..].iter().filter(|(other, _)| matching.iter().any(|name| other.matches(name)));
     for (heir, heirs_policy) in heirs {
-        if let Some(loss) = loss_between(&policy, heirs_policy) {
+        if let Some(loss) = possible_loss_between(&policy, heirs_policy) {
             consent.require(&format!(
                 "put some of its streams under the pattern {heir}, and {loss} those for good"
             ))?;
@@ -87,14 +88,4 @@ async fn matching_streams(bus: &Bus, pattern: &StreamPattern) -> Result<Vec<Stre
 
 fn no_such_pattern(pattern: &StreamPattern) -> Failure {
     failure!(Failed, "the pattern {pattern} has no policy; `emq policy ls` lists those that do")
-}
-
-fn keeps_less(old: &Policy, new: &Policy) -> bool {
-    fn is_tighter<T: Ord>(old: Option<T>, new: Option<T>) -> bool {
-        new.is_some_and(|new| old.is_none_or(|old| new < old))
-    }
-    is_tighter(old.get_max_len(), new.get_max_len())
-        || is_tighter(old.get_max_age(), new.get_max_age())
-        || is_tighter(old.get_max_bytes(), new.get_max_bytes())
-        || (new.get_pass_groups() && !old.get_pass_groups())
 }

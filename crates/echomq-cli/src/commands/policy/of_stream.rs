@@ -2,7 +2,7 @@
 
 use echomq::{Bus, Policy, Stream, StreamName};
 
-use super::options::{Options, describe, describe_for_pattern, loss_between};
+use super::options::{Options, describe, describe_for_pattern, loss_between, possible_loss_between};
 use crate::consent::Consent;
 use crate::context::Context;
 use crate::failure::{Result, failure};
@@ -30,7 +30,7 @@ pub async fn remove(name: &StreamName, consent: Consent, context: &Context) -> R
     let stream = lookup::existing_stream(&bus, name).await?;
     let covering = bus.pattern_policies().await?.into_iter().find(|(pattern, _)| pattern.matches(name));
     if let Some((pattern, policy)) = &covering
-        && let Some(loss) = loss_between(&stream.policy().await?.unwrap_or_default(), policy)
+        && let Some(loss) = possible_loss_between(&stream.policy().await?.unwrap_or_default(), policy)
     {
         consent.require(&format!("put it under the pattern {pattern}, and {loss} {name} for good"))?;
     }
@@ -54,7 +54,9 @@ pub async fn set(
     let stream = bus.open(name.clone());
     let exists = stream.exists().await?;
     if !exists && !create {
-        return Err(lookup::no_such_stream(&bus, name).await?.and("--create makes a new one"));
+        let missing = lookup::no_such_stream(&bus, name).await?.and("--create makes a new one");
+        let looks_like_glob = name.key().contains(&b'*');
+        return Err(if looks_like_glob { missing.and("--pattern takes a glob") } else { missing });
     }
     let old = stream.policy().await?.unwrap_or_default();
     let change = PolicyChange::preview(&stream, &old, options.apply_to(old.clone())).await?;

@@ -98,6 +98,22 @@ pub fn loss_between(old: &echomq::Policy, new: &echomq::Policy) -> Option<&'stat
     }
 }
 
+/// Like [`loss_between`], where no preview can show whether one discarding policy drops more than another.
+pub fn possible_loss_between(old: &echomq::Policy, new: &echomq::Policy) -> Option<&'static str> {
+    let discards_more = old.get_discard() && new.get_discard() && keeps_less(old, new);
+    loss_between(old, new).or(discards_more.then_some("let sweeps drop more of the events of"))
+}
+
+fn keeps_less(old: &echomq::Policy, new: &echomq::Policy) -> bool {
+    fn is_tighter<T: Ord>(old: Option<T>, new: Option<T>) -> bool {
+        new.is_some_and(|new| old.is_none_or(|old| new < old))
+    }
+    is_tighter(old.get_max_len(), new.get_max_len())
+        || is_tighter(old.get_max_age(), new.get_max_age())
+        || is_tighter(old.get_max_bytes(), new.get_max_bytes())
+        || (new.get_pass_groups() && !old.get_pass_groups())
+}
+
 /// A pattern has a delay even where none is set, and that is the one to show.
 pub fn describe_for_pattern(policy: &echomq::Policy) -> Report {
     describe(&policy.clone().max_delay(policy.get_max_delay().unwrap_or(echomq::Policy::PATTERN_MAX_DELAY)))

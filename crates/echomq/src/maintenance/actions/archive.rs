@@ -19,7 +19,7 @@ use crate::model::id::Gap;
 use crate::model::metric_label::counter_label;
 use crate::model::retry::Retry;
 use crate::model::tasks::blocking;
-use crate::storage::archive::{Change, EncodedSegment, Encoder, Manifest};
+use crate::storage::archive::{Change, EncodedSegment, Encoder, Manifest, Proposal, Volume};
 use crate::storage::live::LiveState;
 use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, publish};
 
@@ -82,7 +82,7 @@ async fn store_slice(
     slice: Slice,
     done: &mut Sweep,
 ) -> Result<Option<Arc<Manifest>>> {
-    let slice = EncodedSlice::of(slice, start, base).await?;
+    let mut slice = EncodedSlice::of(slice, base).await?;
     let Some(manifest) = slice.commit(storage, start, base, done).await? else {
         return Ok(None);
     };
@@ -103,27 +103,26 @@ pub(crate) struct EncodedSlice {
     /// A slice has no events if all of its range was lost. Its gap is committed all the same.
     segment: Option<EncodedSegment>,
     gaps: Vec<Gap>,
-    other_changes: Vec<Change>,
+    count_change: Change,
+    /// The commit that is being made. It stays after an error, since it may have landed all the same.
+    proposal: Option<Proposal>,
 }
 
 impl EncodedSlice {
-    pub(crate) async fn of(slice: Slice, start: &LiveState, base: &Manifest) -> Result<Self> {
+    pub(crate) async fn of(slice: Slice, base: &Manifest) -> Result<Self> {
         let Slice { events, gaps, count_change, .. } = slice;
-        let mut other_changes = vec![count_change];
-        if base.is_under_pattern() && base.has_ttl != start.ttl.is_some() {
-            other_changes.push(Change::HasTtl(start.ttl.is_some()));
-        }
         let mut segment = None;
         if !events.is_empty() {
             let key_field = base.key_field().map(str::to_owned);
             segment = Some(blocking(move || Encoder::encode(&events, key_field.as_deref())).await??);
         }
-        Ok(Self { segment, gaps, other_changes })
+        Ok(Self { segment, gaps, count_change, proposal: None })
     }
 
     /// Uploads and commits it. Returns `None` if a rival's commit has made it unfit for the volume.
+    /// After an error this may be repeated.
     pub(crate) async fn commit(
-        &self,
+        &mut self,
         storage: &StreamStorage,
         start: &LiveState,
         base: &Manifest,
@@ -131,25 +130,38 @@ impl EncodedSlice {
     ) -> Result<Option<Arc<Manifest>>> {
         let volume = storage.volume_for(start)?;
         let mut retry = Retry::for_race();
-        // The events may be nowhere else by now, so a merge or a new policy must not cost us the slice.
-        let mut rebased = volume.rebase(base).await?;
+        let mut has_lost = false;
         loop {
-            let base = rebased.as_deref().unwrap_or(base);
-            let mut changes: Vec<_> = self.gaps.iter().cloned().map(Change::Gap).collect();
-            changes.extend(self.other_changes.iter().cloned());
-            if let Some(encoded) = &self.segment {
-                changes.push(Change::Add(volume.upload(base, encoded).await?));
-            }
-            if let Some(manifest) = volume.commit(base, changes).await? {
+            let proposal = match &self.proposal {
+                Some(proposal) => proposal,
+                None => {
+                    // The events may be nowhere else by now, so a merge or a new policy must not cost us the slice.
+                    let rebased = volume.rebase(base).await?;
+                    if has_lost && rebased.is_none() {
+                        return Ok(None);
+                    }
+                    let proposal = self.upload(volume, rebased.as_deref().unwrap_or(base)).await?;
+                    self.proposal.insert(proposal)
+                }
+            };
+            if let Some(manifest) = volume.commit_proposal(proposal).await? {
                 self.report(storage, &manifest, done);
                 return Ok(Some(manifest));
             }
-            rebased = volume.rebase(base).await?;
-            if rebased.is_none() {
-                return Ok(None);
-            }
+            self.proposal = None;
+            has_lost = true;
             retry.again_at_once()?;
         }
+    }
+
+    /// Uploads the segment, and returns the commit that would add it.
+    async fn upload(&self, volume: &Volume, base: &Manifest) -> Result<Proposal> {
+        let mut changes: Vec<_> = self.gaps.iter().cloned().map(Change::Gap).collect();
+        changes.push(self.count_change.clone());
+        if let Some(encoded) = &self.segment {
+            changes.push(Change::Add(volume.upload(base, encoded).await?));
+        }
+        Proposal::after(base, changes)
     }
 
     fn report(&self, storage: &StreamStorage, manifest: &Manifest, done: &mut Sweep) {

@@ -2,6 +2,7 @@
 //!
 //! At format 2 a commit records this, and only then is our state dropped from the server. In the other order,
 //! a crash between the two would look like a wipe. At format 1 the state stays, as the only record there is.
+//! So does that of a stream with a policy of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,10 @@ pub(crate) fn is_due(view: &StorageView) -> bool {
 /// Returns whether the volume will never need any more work. Until then, our state is how archivers find it.
 pub(crate) fn is_finished(manifest: &Manifest) -> bool {
     let expires = manifest.policy.as_ref().is_some_and(|policy| policy.get_archive_for().is_some());
-    manifest.is_closed && manifest.retired.is_empty() && (!expires || manifest.segments.is_empty())
+    let has_files_to_delete = !manifest.retired.is_empty() || (expires && !manifest.segments.is_empty());
+    // If such a stream's key returns, nothing about the key itself would show that it is to be archived.
+    let has_own_policy = manifest.policy.is_some() && !manifest.is_under_pattern();
+    manifest.is_closed && !has_files_to_delete && !has_own_policy
 }
 
 fn must_commit(manifest: &Manifest) -> bool {
@@ -57,7 +61,6 @@ pub(crate) async fn close(storage: &StreamStorage, view: &StorageView) -> Result
     if !is_finished(&manifest) {
         return Ok(());
     }
-    // A stream with a policy of its own could not be found again by its key alone, so it stays in the listing.
     if manifest.is_under_pattern() {
         volume.list_as_closed().await?;
     }

@@ -42,7 +42,5 @@ pub(super) async fn run(watchlist: &Watchlist, settings: &Settings, has_read: &C
 async fn read_from_server(watchlist: &Watchlist) -> Result<bool> {
     let connector = &watchlist.catalog.connector;
     let patterns = read_patterns(connector).await?;
-    let has_changed = patterns.number != watchlist.patterns().number;
-    watchlist.set_patterns(patterns, read_patterns_epoch(connector).await?).await;
-    Ok(has_changed)
+    Ok(watchlist.set_patterns(patterns, read_patterns_epoch(connector).await?).await)
 }

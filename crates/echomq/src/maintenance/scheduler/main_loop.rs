@@ -1,6 +1,6 @@
 //! Holds the deadlines and the pools, and starts each look and each piece of work when its turn comes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ use super::work::Worker;
 use super::work_pools::{WorkDone, WorkPools};
 use crate::maintenance::settings::Settings;
 use crate::maintenance::watchlist::{Find, Watchlist};
-use crate::model::error::Result;
+use crate::model::error::{ErrorKind, Result};
 use crate::model::keys::StreamName;
 use crate::model::tasks::in_own_task;
 use crate::valkey::ConnectionId;
@@ -50,6 +50,7 @@ pub(crate) async fn run(
         deadlines: BTreeSet::new(),
         load: Load::default(),
         look_pools: HashMap::new(),
+        shards_down: HashSet::new(),
         looks: JoinSet::new(),
         work: WorkPools::new(Worker::new(settings, stop.clone()), settings),
         slow_pass: SlowPass::default(),
@@ -88,6 +89,8 @@ struct Scheduler {
     load: Load,
 
     look_pools: HashMap<String, Pool>,
+    /// The primaries on which the last look found no answer. Only the first of their streams is named for that.
+    shards_down: HashSet<String>,
     looks: JoinSet<(StreamName, String, Result<Looked>)>,
     work: WorkPools,
     slow_pass: SlowPass,
@@ -216,10 +219,17 @@ impl Scheduler {
             Ok(looked) => looked,
             Err(error) => {
                 watched.stream.doubt_figures();
-                let retry_at = watched.look_failures.note(&watched.stream, &error, &self.settings);
+                let is_known =
+                    error.kind() == ErrorKind::Unavailable && !self.shards_down.insert(shard.to_owned());
+                let retry_at = if is_known {
+                    watched.look_failures.count(&watched.stream, &self.settings)
+                } else {
+                    watched.look_failures.note(&watched.stream, &error, &self.settings)
+                };
                 return self.look_by(name, retry_at);
             }
         };
+        self.shards_down.remove(shard);
         watched.look_failures.note_success(&watched.stream);
         let lost_connection = remember(watched, &looked, &mut self.load);
         if let Some(is_tracked) = looked.is_tracked {

@@ -74,7 +74,8 @@ impl Plan {
     pub(super) fn for_stream(sight: &Sight<'_>, settings: &Settings) -> Self {
         let mut plan = Self { waits_on_groups: sight.groups_are_unfinished, ..Self::default() };
         if sight.view.is_none_or(|view| needs_reconciling(view, sight.policy)) {
-            let urgency = if sight.events_per_second > 0.0 { Urgency::Due } else { Urgency::Routine };
+            let is_at_risk = sight.events_per_second > 0.0 || sight.live_state.ttl.is_some();
+            let urgency = if is_at_risk { Urgency::Due } else { Urgency::Routine };
             plan.sweep = Some(SweepRequest { urgency, archiving: Archiving::Nothing });
         }
         if let Some(policy) = sight.policy {

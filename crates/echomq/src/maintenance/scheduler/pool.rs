@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use super::urgency::Urgency;
 use crate::model::keys::StreamName;
 
+/// One turn in this many goes to whoever has waited longest, so that urgent work cannot starve the rest.
+const TURNS_PER_FAIR_TURN: u64 = 8;
+
 pub(super) struct Pool {
     size: usize,
     running: usize,
     waiting: BTreeMap<Ticket, StreamName>,
     next_number: u64,
+    turns_begun: u64,
 }
 
 /// A place in the line: by urgency, and then first come, first served.
@@ -18,7 +22,7 @@ pub(super) struct Ticket(Urgency, u64);
 
 impl Pool {
     pub(super) fn of_size(size: usize) -> Self {
-        Self { size, running: 0, waiting: BTreeMap::new(), next_number: 0 }
+        Self { size, running: 0, waiting: BTreeMap::new(), next_number: 0, turns_begun: 0 }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -41,9 +45,19 @@ impl Pool {
         if self.running >= self.size {
             return None;
         }
-        let (_, name) = self.waiting.pop_first()?;
+        let ticket = self.next_ticket()?;
         self.running += 1;
-        Some(name)
+        self.turns_begun += 1;
+        self.waiting.remove(&ticket)
+    }
+
+    fn next_ticket(&self) -> Option<Ticket> {
+        let first_from = |urgency| self.waiting.range(Ticket(urgency, 0)..).next().map(|(ticket, _)| *ticket);
+        if !(self.turns_begun + 1).is_multiple_of(TURNS_PER_FAIR_TURN) {
+            return first_from(Urgency::Pressing);
+        }
+        let firsts = [Urgency::Pressing, Urgency::Due, Urgency::Routine].into_iter().filter_map(first_from);
+        firsts.min_by_key(|Ticket(_, number)| *number)
     }
 
     pub(super) fn end_turn(&mut self) {
@@ -69,5 +83,18 @@ mod tests {
         assert_eq!(begin_all(&mut pool), ["c", "b"]);
         pool.end_turn();
         assert_eq!(begin_all(&mut pool), ["d"]);
+    }
+
+    #[test]
+    fn routine_work_gets_a_turn_though_urgent_work_never_ends() {
+        let mut pool = Pool::of_size(1);
+        pool.join("quiet".parse().unwrap(), Urgency::Routine);
+        let turns = (0..TURNS_PER_FAIR_TURN).map(|_| {
+            pool.join("busy".parse().unwrap(), Urgency::Pressing);
+            let name = pool.begin_turn().unwrap().to_string();
+            pool.end_turn();
+            name
+        });
+        assert_eq!(turns.filter(|name| name == "quiet").count(), 1);
     }
 }

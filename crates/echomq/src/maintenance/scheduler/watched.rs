@@ -94,6 +94,7 @@ impl Watched {
 #[derive(Default)]
 pub(super) struct Failures {
     pub(super) in_a_row: u32,
+    /// The kind of the trouble that was last logged.
     last_kind: Option<ErrorKind>,
 }
 
@@ -104,6 +105,12 @@ impl Failures {
         if self.last_kind.replace(error.kind()) != Some(error.kind()) {
             tracing::error!(stream = %name, %error, "a sweep failed");
         }
+        self.count(stream, settings)
+    }
+
+    /// Counts a failure whose cause has been logged for another stream. Returns when to try again.
+    pub(super) fn count(&mut self, stream: &ListedStream, settings: &Settings) -> Instant {
+        let name = stream.storage.name();
         let pattern = stream.figures().summary.and_then(|summary| summary.pattern.clone());
         let label = pattern.map_or_else(|| stream_label(name), |pattern| pattern_label(&pattern));
         metrics::counter!("emq_sweep_errors_total", "stream" => label).increment(1);
@@ -113,7 +120,7 @@ impl Failures {
     }
 
     pub(super) fn note_success(&mut self, stream: &ListedStream) {
-        if std::mem::take(self).in_a_row > 0 {
+        if std::mem::take(self).last_kind.is_some() {
             tracing::info!(stream = %stream.storage.name(), "it has recovered");
         }
     }

@@ -41,9 +41,9 @@ fn sum_up_one(findings: &mut Findings, streams: Vec<Vec<Finding>>) {
     findings.ok(
         "pattern",
         format_args!(
-            "{} of its {} streams are sound",
-            streams.iter().filter(is_sound).count(),
-            streams.len()
+            "streams taken in so far: {}; with something to look at: {}",
+            streams.len(),
+            streams.len() - streams.iter().filter(is_sound).count()
         ),
     );
 

@@ -102,7 +102,7 @@ impl Record {
     /// An empty commit does not count, since a writer makes one for the very purpose of stopping such slices.
     pub(super) fn leaves_slices_valid(&self) -> bool {
         let is_harmless = |change: &Change| match change {
-            Change::Merge(_) | Change::Expire { .. } | Change::Deleted(_) => true,
+            Change::Merge(_) | Change::Expire { .. } | Change::Deleted(_) | Change::HasTtl(_) => true,
             Change::Policy(policy) => policy.as_ref().is_some_and(|policy| !policy.get_discard()),
             _ => false,
         };

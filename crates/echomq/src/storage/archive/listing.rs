@@ -64,6 +64,13 @@ impl Volume {
         self.store.put(&format!("{CLOSED_FOLDER}/{}", self.folder), Bytes::new()).await
     }
 
+    /// Undoes [`list_as_closed`](Self::list_as_closed). That is only a hint, so a failure must not stop the archiving.
+    pub(crate) async fn list_as_open(&self) {
+        if let Err(error) = self.store.delete(&format!("{CLOSED_FOLDER}/{}", self.folder)).await {
+            tracing::warn!(%error, "after a wipe, this volume's stream will come back only when it is used");
+        }
+    }
+
     /// Returns `None` if it has no history, or cannot be opened.
     async fn stream_name(self, with_detached: bool) -> Result<Option<StreamName>> {
         match self.refresh().await {

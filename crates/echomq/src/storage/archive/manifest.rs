@@ -59,7 +59,7 @@ pub(crate) struct Manifest {
     /// Whether the key has gone, so that it is not to be made again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_closed: bool,
-    /// Whether the key had a TTL when it was last archived. Only a pattern's streams record this.
+    /// Whether the key has a TTL. Only a pattern's streams record this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_ttl: bool,
     /// How many histories have been put behind this one because their key was used again.

@@ -43,4 +43,4 @@ pub(crate) use segment::{EncodedSegment, Encoder, Segment};
 pub(crate) use selection::{Filter, Scan};
 pub(crate) use store::Store;
 pub(crate) use store_location::StoreOptions;
-pub(crate) use volume::Volume;
+pub(crate) use volume::{Proposal, Volume};

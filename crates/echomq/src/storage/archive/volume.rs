@@ -32,6 +32,25 @@ pub(crate) struct Volume {
     is_frozen: bool,
 }
 
+/// A commit that has yet to be made, and the manifest that it would give.
+pub(crate) struct Proposal {
+    record: Record,
+    next: Arc<Manifest>,
+}
+
+impl Proposal {
+    pub(crate) fn after(base: &Manifest, changes: Vec<Change>) -> Result<Self> {
+        base.needs.check_writable()?;
+        let mut needs = base.needs.clone();
+        changes.iter().for_each(|change| needs.extend(&change.needs()));
+        let time_ms = Timestamp::now().as_millisecond().unsigned_abs();
+        let record = Record { number: base.commit.next(), token: Token::random()?, time_ms, changes, needs };
+        let mut next = base.clone();
+        next.apply(&record)?;
+        Ok(Self { record, next: Arc::new(next) })
+    }
+}
+
 impl Volume {
     pub(crate) fn new(store: Arc<Store>, database: u32, stream: &StreamName) -> Self {
         Self::at(store, format!("db{database}/{}", folder_name(stream)))
@@ -124,28 +143,28 @@ impl Volume {
         base: &Manifest,
         changes: Vec<Change>,
     ) -> Result<Option<Arc<Manifest>>> {
-        base.needs.check_writable()?;
+        self.commit_proposal(&Proposal::after(base, changes)?).await
+    }
+
+    /// After an error this may be repeated. If the first try had landed, it then succeeds.
+    pub(crate) async fn commit_proposal(&self, proposal: &Proposal) -> Result<Option<Arc<Manifest>>> {
+        let Proposal { record, next } = proposal;
         self.store.verify_create_only().await?;
-        let mut needs = base.needs.clone();
-        changes.iter().for_each(|change| needs.extend(&change.needs()));
-        let time_ms = Timestamp::now().as_millisecond().unsigned_abs();
-        let record = Record { number: base.commit.next(), token: Token::random()?, time_ms, changes, needs };
-        let mut next = base.clone();
-        next.apply(&record)?;
-        if !self.create_record(&record).await? {
+        if !self.create_record(record).await? {
             // The rival may die before it tells the server, and then nothing else would show that we are behind.
             return self.refresh().await.map(|_| None);
         }
         CrashPoint::CommitWritten.reach();
         if next.commit.get().is_multiple_of(CHECKPOINT_EVERY)
-            && let Err(error) =
-                self.store.put(&self.object(CHECKPOINT_FILE), seal_needing(&next.needs, &next)?.into()).await
+            && let Err(error) = self
+                .store
+                .put(&self.object(CHECKPOINT_FILE), seal_needing(&next.needs, &**next)?.into())
+                .await
         {
             tracing::warn!(%error, "a checkpoint was not written; the next one will do");
         }
-        let next = Arc::new(next);
-        self.remember(Arc::clone(&next));
-        Ok(Some(next))
+        self.remember(Arc::clone(next));
+        Ok(Some(Arc::clone(next)))
     }
 
     /// Returns whether the record is ours. A put can succeed though its reply is lost, so after any failure

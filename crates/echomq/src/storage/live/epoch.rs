@@ -52,7 +52,8 @@ pub(crate) struct VolumeClaim<'a> {
     pub(crate) claim: Claim,
     pub(crate) last_archived: Option<EventId>,
     /// The groups and cursors to bring back. None of them may stand beyond the last archived id.
-    pub(crate) positions: Positions,
+    /// This is `None` if the store has none, and empty if it has only some that are not to come back.
+    pub(crate) positions: Option<Positions>,
 }
 
 pub(super) fn policy_to_json(policy: &Policy) -> Result<String> {
@@ -93,11 +94,11 @@ impl LiveStream {
         let mut needs = seen.needs.clone();
         needs.extend(&policy.map(Policy::needs).unwrap_or_default());
 
-        let mut keys = vec![self.keys.state_key("archived")];
+        let mut keys = vec![self.keys.state_key("archived"), self.keys.state_key("cursors")];
         let mut restoration_json = None;
-        if let Some(volume) = volume.filter(|volume| !volume.positions.is_empty()) {
+        if let Some(positions) = volume.and_then(|volume| volume.positions.as_ref()) {
             let last_archived = last_archived.map_or(EntryId::MIN, EventId::entry);
-            let restoration = Restoration::plan(&self.keys, &volume.positions, last_archived, &mut keys);
+            let restoration = Restoration::plan(&self.keys, positions, last_archived, &mut keys);
             restoration_json = Some(to_json(&restoration)?);
         }
 

@@ -1,6 +1,6 @@
 //! Trims a stream on the server.
 //!
-//! The caller passes no bound. The script reads the policy and the last archived id on the server, in
+//! The caller cannot raise the bound. The script reads the policy and the last archived id on the server, in
 //! the same atomic step as the trim. That is law 3: `lua/include/trim_bounds.lua` holds the decision.
 
 use super::epoch::policy_to_json;

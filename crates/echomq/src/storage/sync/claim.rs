@@ -35,11 +35,17 @@ pub(super) async fn claim_epoch(
     let begins_new_history = kind == ClaimKind::Reuse;
     // The groups of a stream that was detached have gone their own way since their positions were saved.
     let has_positions = view.has_history() && !manifest.is_detached && !begins_new_history;
-    let mut positions =
-        if has_positions { volume.load_positions(manifest).await? } else { Positions::default() };
+    let saved = if has_positions { volume.load_positions(manifest).await? } else { Positions::default() };
+    let mut positions = (!saved.is_empty()).then_some(saved);
     // Whoever deleted a pattern's key deleted its groups too. With no members, they would only hold memory.
-    if manifest.is_under_pattern() && view.has_outlived_its_key() {
+    if manifest.is_under_pattern()
+        && view.has_outlived_its_key()
+        && let Some(positions) = &mut positions
+    {
         positions.groups.clear();
+    }
+    if manifest.is_closed && manifest.is_under_pattern() {
+        volume.list_as_open().await;
     }
 
     let was_archived_from = manifest.is_detached || live_state.meta_epoch == manifest.epoch;

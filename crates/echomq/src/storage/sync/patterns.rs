@@ -1,7 +1,8 @@
 //! Keeps the pattern policies on the server and their copy in the store in step.
 //!
 //! A change goes to the store first. Whichever of the two has the greater number is copied to the other, and
-//! that mends a crash between them, a failover and a wipe alike.
+//! that mends a crash between them, a failover and a wipe alike. A client with no store changes only the server's
+//! set, which may be one that a wipe has left empty. Such a set is joined with the store's.
 
 use super::catalog::Catalog;
 use crate::model::error::{ErrorKind, Result, error};
@@ -19,6 +20,9 @@ pub(crate) async fn reconcile_patterns(catalog: &Catalog) -> Result<PatternSet> 
         return Ok(on_server);
     };
     let saved_number = saved.newest_number().await?;
+    if on_server.last_saved != on_server.number {
+        return save_changes(catalog, &saved, saved_number, on_server).await;
+    }
     if saved_number > on_server.number {
         let newest = saved.load(saved_number).await?;
         unless_denied(replace_patterns(&catalog.connector, on_server.number, &newest).await)?;
@@ -30,10 +34,29 @@ pub(crate) async fn reconcile_patterns(catalog: &Catalog) -> Result<PatternSet> 
     Ok(on_server)
 }
 
-fn unless_denied(copied: Result<bool>) -> Result<()> {
+/// Saves a set that a client with no store has changed, without losing a pattern that it did not know of.
+async fn save_changes(
+    catalog: &Catalog,
+    saved: &SavedPatterns<'_>,
+    saved_number: u64,
+    on_server: PatternSet,
+) -> Result<PatternSet> {
+    let mut next = on_server.clone();
+    if saved_number > on_server.last_saved {
+        next.add_missing_from(saved.load(saved_number).await?);
+    }
+    next.number = saved_number.max(on_server.number).saturating_add(1);
+    next.last_saved = next.number;
+    if unless_denied(saved.create(&next).await)? {
+        unless_denied(replace_patterns(&catalog.connector, on_server.number, &next).await)?;
+    }
+    Ok(next)
+}
+
+fn unless_denied(copied: Result<bool>) -> Result<bool> {
     match copied {
-        Err(error) if error.kind() != ErrorKind::Denied => Err(error),
-        _ => Ok(()),
+        Err(error) if error.kind() == ErrorKind::Denied => Ok(false),
+        copied => copied,
     }
 }
 
@@ -62,7 +85,10 @@ pub(crate) async fn set_pattern_policy(
         }
         // A user who may not write to the server must not get a change in by way of the store.
         let is_unchanged = replace_patterns(&catalog.connector, present.number, &present).await?;
-        let next = present.with(pattern, policy, store_url)?;
+        let mut next = present.with(pattern, policy, store_url)?;
+        if store_url.is_some() {
+            next.last_saved = next.number;
+        }
         if is_unchanged
             && save(catalog, &next).await?
             && replace_patterns(&catalog.connector, present.number, &next).await?

@@ -59,7 +59,7 @@ export function streamPage(name) {
       const panel = panels.find(({ id }) => id === route.tab) ?? panels[0];
 
       fill(policy, describe(now.policy));
-      const loss = now.maybe_lost_after && `The server lost this stream once. Events after ${now.maybe_lost_after} may be gone.`;
+      const loss = now.maybe_lost_after && `Its key was once deleted, or lost by the server. Events after ${now.maybe_lost_after} may be gone.`;
       fill(figures, summary(now), gapAlert(now.gaps), loss && alert(loss));
       fill(tabs, ...panels.map(({ id, title }) => h("a", { href: link({ tab: id }), "aria-current": `${id === panel.id}` }, title)));
       offer(from, instant(start));

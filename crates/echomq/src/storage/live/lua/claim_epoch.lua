@@ -7,7 +7,8 @@
 local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local last_archived_key = KEYS[3]
--- KEYS[4] onwards: the keys that restore_positions.lua needs, if there are positions to restore.
+local cursors_key = KEYS[4]
+-- KEYS[5] onwards: the keys that restore_positions.lua needs, if there are positions to restore.
 
 -- An empty argument means that there is none.
 local seen_epoch = ARGV[1]
@@ -78,6 +79,11 @@ end
 redis.call('HSET', meta_key, 'epoch', new_epoch)
 if policy_json ~= '' then
   redis.call('HSET', meta_key, 'policy', policy_json)
+end
+
+-- A new history uses the old one's ids again, so an old cursor would skip its events.
+if claim_kind == 'reuse' then
+  redis.call('UNLINK', cursors_key)
 end
 
 if claim_json ~= '' then

@@ -1,6 +1,6 @@
 -- Does one bounded step of trimming.
 --
--- The caller gives no bound. The policy and the last archived id are read here, on the server,
+-- The caller cannot raise the bound. The policy and the last archived id are read here, on the server,
 -- so a caller that has stalled for any length of time still cannot trim what is not archived.
 --
 -- Returns how many entries it removed, and then 1 if another step may remove more.
@@ -237,6 +237,10 @@ end
 -- 2. Find the last id that may go. It starts at what the store has, or at the top if the stream
 -- discards, and can only get lower from there.
 local bound = last_safe_id(stream, policy)
+if policy.discard and is_from_pattern(stream.meta.policy) then
+  -- The caller has checked that the pattern was still in force for these entries, and for no later ones.
+  bound = earlier_id(bound, top_at_start)
+end
 
 local heads_are_behind = false
 if policy.key_field then
