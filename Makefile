@@ -32,7 +32,7 @@ lint:
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
 	git ls-files -z '*.py' | xargs -0 ruff check --line-length 110
 	git ls-files -z '*.py' | xargs -0 ruff format --check --line-length 110
-	git ls-files -z '*.py' | xargs -0 mypy --strict
+	git ls-files -z '*.py' ':!*/tests/*' | xargs -0 mypy --strict
 	git ls-files -z '*.js' | xargs -0 eslint --config scripts/eslint.config.js
 	tsc --project scripts/tsconfig.json
 
@@ -55,7 +55,7 @@ mutants:
 fuzz:
 	scripts/fuzz.sh $(MINUTES) $(PARSERS)
 
-# The benchmark. ARGS may be --tiny, --once, or some of: wire archive remote growth many load.
+# The benchmark. ARGS may be --tiny, --once, or some of: wire archive remote growth many load gateway.
 bench:
 	@scripts/install.sh test
 	cargo build --release --workspace --bin emq --example bench

@@ -2,7 +2,7 @@
 # Installs what is missing, and says so. Whatever can go into the ignored folder .tools does.
 #   server  a Valkey server
 #   test    that, and what some tests need: MinIO, three versions of Redis, NATS, promtool,
-#           Chromium and its driver, DuckDB, stock clients
+#           Chromium and its driver, DuckDB, stock clients and FastStream
 #   lint    the Python and JavaScript linters
 set -eu
 cd "$(dirname "$0")/.."
@@ -61,6 +61,9 @@ test)
     server
     clients
     optional from_npm playwright-core@1
+    optional from_npm ioredis@5
+    optional from_pypi 'redis~=8.0'
+    optional from_pypi 'faststream~=0.7.8'
     optional s3_server minio-server
     optional from_pypi 'duckdb~=1.1'
     [ -x /usr/bin/redis-server ] || optional from_debian redis-server
@@ -72,7 +75,7 @@ test)
 lint)
     clients
     for package in ruff mypy; do from_pypi $package; done
-    for package in @eslint/js@9 globals@16 eslint@9 typescript@5 @types/node@20 playwright-core@1; do from_npm $package; done
+    for package in @eslint/js@9 globals@16 eslint@9 typescript@5 @types/node@20 playwright-core@1 ioredis@5; do from_npm $package; done
     ;;
 *) echo "usage: $0 server|test|lint" >&2 && exit 2 ;;
 esac

@@ -25,3 +25,5 @@ mutant "forgetting what a group is owed" crates/echomq/src/storage/live/lua/incl
     "s/redis.call('RPUSH', backlog_key.*//" 'law 5: the group'
 mutant "restoring a position beyond the last archived id" crates/echomq/src/storage/sync/positions.rs \
     "s/clamped_to(view.manifest.last_archived_id())/clamped_to(view.top())/" 'law 5: '
+mutant "a gateway that lets trims through" crates/echomq/src/stock/stream.rs \
+    "s/self.standing.takes_wishes/false/" 'law 3: capped'

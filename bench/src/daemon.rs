@@ -24,7 +24,9 @@ pub struct Daemon {
     /// The benchmark's own client of the same server and store.
     pub bus: Bus,
     pub server: Valkey,
+    spawn: Box<dyn Fn() -> Child + Send + Sync>,
     port: Port,
+    gateway_port: Port,
     _folder: TempDir,
 }
 
@@ -40,20 +42,38 @@ impl Daemon {
         let bus = builder.connect().await?;
         bus.set_pattern_policy(&"key:room:*".parse()?, policy).await?;
 
-        let mut command = std::process::Command::new(emq()?);
-        command.args(["--url", &server.url(), "--archive", &archive, "--dir"]).arg(folder.path());
-        command.args(["serve", "--log-level", "warn", "--http", &format!("127.0.0.1:{}", port.number())]);
-        command.envs(store.env).stdout(Stdio::null());
+        let (url, gateway_port, dir) = (server.url(), Port::reserve(), folder.path().to_owned());
+        let [http, resp] = [&port, &gateway_port].map(|port| format!("127.0.0.1:{}", port.number()));
+        let program = emq()?;
+        let spawn = move || {
+            let mut command = std::process::Command::new(&program);
+            command.args(["--url", &url, "--archive", &archive, "--dir"]).arg(&dir);
+            command.args(["serve", "--log-level", "warn", "--http", &http, "--resp", &resp]);
+            command.envs(store.env.clone()).stdout(Stdio::null());
+            Child::spawn(command)
+        };
         let daemon = Self {
-            process: Child::spawn(command),
+            process: spawn(),
+            spawn: Box::new(spawn),
             stock: server.client().await,
             bus,
             server,
             port,
+            gateway_port,
             _folder: folder,
         };
         daemon.wait_for_gauge("emq_scrape_complete", 1).await?;
         Ok(daemon)
+    }
+
+    pub async fn restart(&mut self) -> Outcome {
+        self.process.kill();
+        self.process = (self.spawn)();
+        self.wait_for_gauge("emq_scrape_complete", 1).await.map(drop)
+    }
+
+    pub fn gateway_port(&self) -> u16 {
+        self.gateway_port.number()
     }
 
     pub fn stream(&self, key: &str) -> Outcome<Stream> {

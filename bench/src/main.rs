@@ -1,10 +1,11 @@
 //! EchoMQ and its peers, in turn, on the same events.
 //!
-//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load]` runs the sections named, or all of them.
+//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load] [gateway]` runs the sections named, or all of them.
 
 mod cases;
 mod daemon;
 mod data;
+mod gateway;
 mod load;
 mod many;
 mod measure;
@@ -53,7 +54,12 @@ async fn main() -> Outcome {
     if wanted("load") {
         load::run(&mut run.report, given("--tiny")).await?;
     }
+    if wanted("gateway") {
+        gateway::run(&mut run.report, given("--tiny")).await?;
+    }
     print_targets(&run.report);
+    println!();
+    report::print_targets(gateway::targets(&run.report));
     println!();
     report::print_targets(many::targets(&run.report).into_iter().chain(load::targets(&run.report)));
     println!();

@@ -1,6 +1,7 @@
 //! The daemon: the archiver, with the console, the metrics and the gateway beside it, until it is told to stop.
 
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 
 use echomq::{Archiver, Bus, BusBuilder};
 use echomq_server::{Gateway, HttpOptions, HttpServer};
@@ -35,12 +36,17 @@ impl Daemon {
         Ok(url)
     }
 
-    /// Adds the gateway, and returns its URL. `builder` is what the bus was made from.
-    pub async fn add_gateway(&mut self, address: &str, builder: BusBuilder) -> Result<String> {
+    /// Adds the gateway, and returns its address. `builder` is what the bus was made from.
+    pub async fn add_gateway(
+        &mut self,
+        address: &str,
+        builder: BusBuilder,
+        set_up: impl FnOnce(Gateway) -> Result<Gateway>,
+    ) -> Result<SocketAddr> {
         let listener = listen(address).await?;
-        let url = format!("redis://{}", listener.local_addr()?);
-        self.servers.push(Gateway::new(listener, self.bus.clone(), builder).await?.run().boxed());
-        Ok(url)
+        let address = listener.local_addr()?;
+        self.servers.push(set_up(Gateway::new(listener, self.bus.clone(), builder).await?)?.run().boxed());
+        Ok(address)
     }
 
     pub async fn run(self, archiver: Archiver, stop: CancellationToken) -> Result {

@@ -1,6 +1,6 @@
 //! The servers of `emq serve`, for an application that would rather run them in its own process.
 //!
-//! - A [`Gateway`] speaks the Redis protocol, and lets any client's range reads see archived history.
+//! - A [`Gateway`] speaks the Redis protocol, and gives any client's streams their whole history.
 //! - An [`HttpServer`] serves the console, its JSON API, metrics and health checks.
 //!
 //! Each is a future that serves until it is dropped. Neither archives anything, so run

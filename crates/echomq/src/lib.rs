@@ -53,6 +53,8 @@
 #![warn(missing_docs, missing_debug_implementations)]
 
 // The modules stand in layers, from the top down, and each imports only from the layers below its own.
+mod stock;
+
 mod bus;
 mod report;
 mod stream;
@@ -107,6 +109,19 @@ pub mod internal {
     pub use crate::model::metric_label::{pattern_label, stream_label};
     pub use crate::model::text::lossless_text;
     pub use crate::model::time;
+
+    pub mod stock {
+        pub use crate::groups::stock_scripts::{ClaimOptions, PendingEntry};
+        pub use crate::stock::{
+            AutoClaimed, Deletion, Entry, GroupFigures, Later, NewEntries, PendingFilter, PendingList,
+            References, StockGroup, StockRead, StockStream, StockStreams, StockWaiter, Use,
+        };
+        pub use crate::storage::live::Wish;
+    }
+
+    pub mod tls {
+        pub use crate::valkey::{TlsAcceptor, tls_acceptor};
+    }
 
     pub mod resp {
         pub use crate::valkey::resp::{

@@ -172,7 +172,8 @@ async fn browse(bus: Bus, orders: &Stream) -> Result {
     orders.set_policy(orders.policy().await?.unwrap_or_default().key_field("sku")).await?;
     let mut daemon = Daemon::new(bus.clone());
     let console = daemon.add_http(ANY_PORT, HttpOptions::default()).await?;
-    let gateway = daemon.add_gateway(ANY_PORT, Bus::builder().url(bus.connector().url())).await?;
+    let gateway = daemon.add_gateway(ANY_PORT, Bus::builder().url(bus.connector().url()), Ok).await?;
+    let gateway = format!("redis://{gateway}");
     step("6. Look around. Ctrl-C ends it, and deletes the data")?;
     say(format_args!("   The console: {console}"))?;
     let key = orders.name().key().escape_ascii();

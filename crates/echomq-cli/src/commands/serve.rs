@@ -1,9 +1,13 @@
 //! `emq serve`.
 
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use echomq::internal::time;
-use echomq_server::HttpOptions;
+use echomq_server::{Gateway, HttpOptions};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 
 use crate::context::Context;
@@ -26,9 +30,21 @@ pub struct Serve {
     /// A host name by which the console is reached, besides localhost and IP addresses
     #[arg(long, value_name = "NAME")]
     http_host: Vec<String>,
-    /// Speak RESP here: any Redis client's range reads then see archived history too
+    /// Speak RESP here: any Redis client's reads and groups then see archived history too
     #[arg(long, value_name = "ADDR")]
     resp: Option<String>,
+    /// Speak it over TLS, with this certificate in PEM form
+    #[arg(long, value_name = "FILE", requires_all = ["resp", "resp_key"])]
+    resp_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "resp_cert")]
+    resp_key: Option<PathBuf>,
+    /// The most clients that the gateway serves at once
+    #[arg(long, value_name = "N", default_value_t = Gateway::DEFAULT_MAX_CLIENTS)]
+    max_clients: usize,
+    /// Let clients' trims and deletes through, and lose events, once a stream has this much unarchived
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Gateway::DEFAULT_MAX_UNARCHIVED))]
+    max_unarchived: ByteSize,
     /// The least time between two sweeps of a stream, unless its events are many or at risk
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
     tick: Duration,
@@ -51,10 +67,21 @@ impl Serve {
             tracing::info!("listening on {url}");
         }
         if let Some(address) = &self.resp {
-            let url = daemon.add_gateway(address, context.builder()?).await?;
-            tracing::info!("listening on {url}");
+            let set_up = |gateway| self.set_up_gateway(gateway);
+            let address = daemon.add_gateway(address, context.builder()?, set_up).await?;
+            let scheme = if self.resp_cert.is_some() { "rediss" } else { "redis" };
+            tracing::info!("listening on {scheme}://{address}");
         }
         daemon.run(bus.archiver().tick(self.tick).max_delay(self.max_delay), stop).await
+    }
+
+    fn set_up_gateway(&self, gateway: Gateway) -> Result<Gateway> {
+        let max_clients = clients_within_file_limit(self.max_clients)?;
+        let gateway = gateway.max_clients(max_clients).max_unarchived(self.max_unarchived.as_u64());
+        match (&self.resp_cert, &self.resp_key) {
+            (Some(certificate), Some(key)) => Ok(gateway.tls(certificate, key)?),
+            _ => Ok(gateway),
+        }
     }
 
     fn http_options(&self) -> HttpOptions {
@@ -67,4 +94,23 @@ impl Serve {
         }
         options
     }
+}
+
+/// Raises the process's limit on open files as far as it may, and returns how many clients then fit.
+/// Clients must never use up the files, since the archiver needs some for the store and its cache.
+fn clients_within_file_limit(wanted: usize) -> Result<usize> {
+    const FILES_PER_CLIENT: u64 = 2;
+    const FILES_FOR_ARCHIVER: u64 = 512;
+    let needed = (wanted as u64).saturating_mul(FILES_PER_CLIENT).saturating_add(FILES_FOR_ARCHIVER);
+    let (present, most) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
+    let limit = needed.min(most).max(present);
+    setrlimit(Resource::RLIMIT_NOFILE, limit, most).map_err(io::Error::from)?;
+    if limit >= needed {
+        return Ok(wanted);
+    }
+    let that_fit = limit.saturating_sub(FILES_FOR_ARCHIVER.min(limit / 2)) / FILES_PER_CLIENT;
+    tracing::warn!(
+        "this process may open only {limit} files, so the gateway serves at most {that_fit} clients"
+    );
+    Ok(that_fit as usize)
 }

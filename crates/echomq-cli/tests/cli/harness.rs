@@ -33,7 +33,11 @@ fn words(line: &str) -> Vec<&str> {
 
 impl Emq {
     pub async fn start() -> Self {
-        let (server, dir) = (Valkey::start().await, TempDir::new().unwrap());
+        Self::on(Valkey::start().await)
+    }
+
+    pub fn on(server: Valkey) -> Self {
+        let dir = TempDir::new().unwrap();
         let archive = dir.path().join("archive").display().to_string();
         Self { env: vec![("EMQ_URL".into(), server.url()), ("EMQ_ARCHIVE".into(), archive)], server, dir }
     }

@@ -1,8 +1,9 @@
-//! What the server has made of a client's connection, as far as that bears on answering its reads.
+//! What the server has made of a client's connection, as far as that bears on the gateway's part in its commands.
 //!
 //! It changes only on the server's word, so a `SELECT` that is refused selects nothing. Nothing here does I/O.
 
-use super::command::{ChannelKind, Expected};
+use super::command::{ChannelKind, Effect};
+use super::step::Step;
 
 /// The gateway stops following a connection whose transaction has more `SELECT`s than this.
 const MAX_QUEUED_SELECTS: usize = 1024;
@@ -13,32 +14,26 @@ pub(super) struct ConnectionState {
     pub(super) uses_resp3: bool,
     /// Once this is set, replies cannot be matched to commands, and everything is passed on unread.
     pub(super) has_lost_track: bool,
+    /// Whether the server has accepted a command that only a client which has logged in may send.
+    pub(super) is_logged_in: bool,
+    pub(super) is_watching: bool,
     transaction: Option<Transaction>,
     plain_subscriptions: usize,
     pattern_subscriptions: usize,
     shard_subscriptions: usize,
 }
 
+/// Each of its commands that matters comes with its index, which is also that of its result in the reply to `EXEC`.
 #[derive(Default)]
-struct Transaction {
+pub(super) struct Transaction {
     queued_commands: usize,
-    selects: Vec<QueuedSelect>,
-}
-
-pub(super) struct QueuedSelect {
-    /// Its index among the transaction's commands, and so among the results of `EXEC`.
-    pub(super) index: usize,
-    pub(super) database: u32,
+    pub(super) selects: Vec<(usize, u32)>,
+    pub(super) steps: Vec<(usize, Box<Step>)>,
 }
 
 impl ConnectionState {
-    /// Returns whether the server would run a read now, and we would know its reply for what it is.
-    pub(super) fn can_answer_reads(&self) -> bool {
-        !self.is_in_transaction() && !self.has_lost_track && !self.is_resp2_subscriber()
-    }
-
-    pub(super) fn is_in_transaction(&self) -> bool {
-        self.transaction.is_some()
+    pub(super) fn transaction(&self) -> Option<&Transaction> {
+        self.transaction.as_ref()
     }
 
     /// In RESP2 a subscriber can run no other commands, and its messages look like ordinary arrays.
@@ -48,28 +43,40 @@ impl ConnectionState {
     }
 
     /// Takes in the type byte of a command's one reply. A `+` is `OK` or `QUEUED`.
-    pub(super) fn note_reply(&mut self, command: Expected, reply_kind: u8) {
-        match (command, reply_kind, &mut self.transaction) {
-            (Expected::Replies(_), b'+', Some(transaction)) => transaction.queued_commands += 1,
-            (Expected::Select(database), b'+', Some(transaction)) => {
-                transaction.selects.push(QueuedSelect { index: transaction.queued_commands, database });
+    pub(super) fn note_reply(&mut self, effect: Effect, reply_kind: u8) {
+        // QUIT and RESET need no login. The one ends the connection, and the other is dealt with below.
+        self.is_logged_in |= reply_kind != b'-';
+        match (effect, reply_kind, &mut self.transaction) {
+            (Effect::None | Effect::Unwatch, b'+', Some(transaction)) => transaction.queued_commands += 1,
+            (Effect::Select(database), b'+', Some(transaction)) => {
+                transaction.selects.push((transaction.queued_commands, database));
                 transaction.queued_commands += 1;
                 self.has_lost_track = transaction.selects.len() > MAX_QUEUED_SELECTS;
             }
-            (Expected::Select(database), b'+', None) => self.database = database,
+            (Effect::Select(database), b'+', None) => self.database = database,
             // HELLO answers in the protocol that is then in force, with an array or with a map.
-            (Expected::Hello, b'*', _) => self.uses_resp3 = false,
-            (Expected::Hello, b'%', _) => self.uses_resp3 = true,
-            (Expected::Reset, b'+', _) => *self = Self::default(),
-            (Expected::Multi, b'+', _) => self.transaction = Some(Transaction::default()),
-            (Expected::Discard, b'+', _) => self.transaction = None,
+            (Effect::Hello, b'*', _) => self.uses_resp3 = false,
+            (Effect::Hello, b'%', _) => self.uses_resp3 = true,
+            (Effect::Reset, b'+', _) => *self = Self::default(),
+            (Effect::Watch, b'+', _) => self.is_watching = true,
+            (Effect::Unwatch, b'+', None) => self.is_watching = false,
+            (Effect::Multi, b'+', _) => self.transaction = Some(Transaction::default()),
+            (Effect::Discard, b'+', _) => drop(self.end_transaction()),
             _ => {}
         }
     }
 
-    /// Ends the transaction, and returns its `SELECT`s in order.
-    pub(super) fn end_transaction(&mut self) -> Vec<QueuedSelect> {
-        self.transaction.take().unwrap_or_default().selects
+    /// Takes in the type byte of the reply to what stands for a step in a transaction.
+    pub(super) fn note_queued_step(&mut self, step: Box<Step>, reply_kind: u8) {
+        if let (b'+', Some(transaction)) = (reply_kind, &mut self.transaction) {
+            transaction.steps.push((transaction.queued_commands, step));
+            transaction.queued_commands += 1;
+        }
+    }
+
+    pub(super) fn end_transaction(&mut self) -> Transaction {
+        self.is_watching &= self.transaction.is_none();
+        self.transaction.take().unwrap_or_default()
     }
 
     pub(super) fn subscriptions(&self, kind: ChannelKind) -> usize {

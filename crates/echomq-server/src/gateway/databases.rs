@@ -1,113 +1,65 @@
-//! A bus for each database number that clients select, and which of its streams are archived.
+//! The streams of each database number that clients select.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use echomq::{Bus, BusBuilder, EntryId, ErrorKind, Result, Socket, Stream, StreamName};
+use echomq::internal::stock::StockStreams;
+use echomq::{Bus, BusBuilder, Result, Socket};
 use tokio::sync::Mutex;
-
-/// How long a stream is taken to be archived without asking again. The opposite is never assumed,
-/// since that could give a short answer.
-const REMEMBER_FOR: Duration = Duration::from_secs(2);
-const MAX_REMEMBERED: usize = 4096;
+use tokio::task::JoinSet;
 
 pub(super) struct Databases {
-    first: Bus,
+    first: Arc<StockStreams>,
     builder: BusBuilder,
+    pub(super) max_unarchived_bytes: u64,
+    others: Mutex<Others>,
+}
+
+#[derive(Default)]
+struct Others {
     /// This is bounded by the server, which refuses to select a database that it does not have.
-    others: Mutex<HashMap<u32, Bus>>,
-    /// When each stream, in its database, was last seen to be archived.
-    seen_archived: Mutex<HashMap<(u32, StreamName), Instant>>,
-}
-
-/// A stream that a read names.
-pub(super) struct Source {
-    pub(super) stream: Stream,
-    pub(super) is_archived: bool,
-}
-
-impl Source {
-    /// Returns `0-0` if the stream has never had an event.
-    pub(super) async fn top(&self) -> Result<EntryId> {
-        Ok(self.stream.top().await?.map_or(EntryId::MIN, |top| top.entry()))
-    }
+    streams: HashMap<u32, Arc<StockStreams>>,
+    /// Each has a task that passes its wishes on. Those end when this is dropped.
+    tasks: JoinSet<()>,
 }
 
 impl Databases {
     /// `builder` is what `first` was made from.
-    pub(super) fn new(first: Bus, builder: BusBuilder) -> Self {
+    pub(super) fn new(first: Bus, builder: BusBuilder, max_unarchived_bytes: u64) -> Self {
         // The first bus may have got its store by default, and every database shares that store.
         let builder = match first.archive_url() {
             Some(store) => builder.archive(store),
             None => builder,
         };
-        Self { first, builder, others: Mutex::default(), seen_archived: Mutex::default() }
+        Self {
+            first: Arc::new(StockStreams::new(first)),
+            builder,
+            max_unarchived_bytes,
+            others: Mutex::default(),
+        }
+    }
+
+    /// Returns the streams of the bus that the gateway was made for. Only that one can have an archiver in this process.
+    pub(super) fn first(&self) -> &StockStreams {
+        &self.first
     }
 
     pub(super) async fn open_socket(&self) -> Result<Box<dyn Socket>> {
-        self.first.connector().socket().await
+        self.first.bus().connector().socket().await
     }
 
-    /// Only the first bus can have an archiver. If the key is in another database, that finds nothing under it.
-    pub(super) fn notice_write(&self, key: &[u8]) {
-        self.first.notice_write(key);
-    }
-
-    pub(super) async fn is_known_archived(&self, database: u32, name: &StreamName) -> bool {
-        let archived = self.seen_archived.lock().await;
-        archived.get(&(database, name.clone())).is_some_and(|seen| seen.elapsed() < REMEMBER_FOR)
-    }
-
-    pub(super) async fn sources(&self, database: u32, names: &[StreamName]) -> Result<Vec<Source>> {
-        let mut sources = Vec::new();
-        for name in names {
-            sources.push(self.source(database, name).await?);
+    pub(super) async fn streams(&self, database: u32) -> Result<Arc<StockStreams>> {
+        if database == self.first.bus().connector().database() {
+            return Ok(Arc::clone(&self.first));
         }
-        Ok(sources)
-    }
-
-    async fn source(&self, database: u32, name: &StreamName) -> Result<Source> {
-        let stream = self.bus(database).await?.open(name.clone());
-        if self.is_known_archived(database, name).await {
-            return Ok(Source { stream, is_archived: true });
+        let mut others = self.others.lock().await;
+        if let Some(streams) = others.streams.get(&database) {
+            return Ok(Arc::clone(streams));
         }
-        let is_archived = is_archived(&stream).await?;
-        if is_archived {
-            let mut known = self.seen_archived.lock().await;
-            if known.len() >= MAX_REMEMBERED {
-                known.clear();
-            }
-            known.insert((database, name.clone()), Instant::now());
-        }
-        Ok(Source { stream, is_archived })
-    }
-
-    pub(super) async fn has_stream_at_empty_key(&self, database: u32) -> Result<bool> {
-        let bus = self.bus(database).await?;
-        Ok(!bus.connector().xrange("", EntryId::MIN..=EntryId::MAX, 1).await?.is_empty())
-    }
-
-    async fn bus(&self, database: u32) -> Result<Bus> {
-        if database == self.first.connector().database() {
-            return Ok(self.first.clone());
-        }
-        if let Some(bus) = self.others.lock().await.get(&database) {
-            return Ok(bus.clone());
-        }
-        let bus = self.builder.clone().database(database).connect().await?;
-        Ok(self.others.lock().await.entry(database).or_insert(bus).clone())
-    }
-}
-
-/// History stays part of the log after its policy is removed.
-async fn is_archived(stream: &Stream) -> Result<bool> {
-    if stream.policy().await?.is_some_and(|policy| !policy.get_discard()) {
-        return Ok(true);
-    }
-    match stream.segments().await {
-        Ok(segments) => Ok(!segments.is_empty()),
-        // Neither the bus nor the stream has a store.
-        Err(error) if error.kind() == ErrorKind::Invalid => Ok(false),
-        Err(error) => Err(error),
+        let streams = Arc::new(StockStreams::new(self.builder.clone().database(database).connect().await?));
+        let (passing, max_unarchived_bytes) = (Arc::clone(&streams), self.max_unarchived_bytes);
+        others.tasks.spawn(async move { passing.pass_on_wishes(max_unarchived_bytes).await });
+        others.streams.insert(database, Arc::clone(&streams));
+        Ok(streams)
     }
 }

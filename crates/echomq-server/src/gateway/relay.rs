@@ -1,123 +1,42 @@
-//! Passes the server's bytes on to the client, and matches each reply to its command on the way.
+//! Passes the server's bytes on to the client, and sends it bytes of our own.
 //!
-//! It never holds a whole reply, so one of any size takes only a buffer's worth of memory.
+//! A reply that is only passed on is never held whole, so one of any size takes a buffer's worth of memory.
 
 use std::io;
 
 use bytes::{Buf, BytesMut};
-use echomq::Socket;
 use echomq::internal::resp::{Extent, Line, NotResp};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf};
-use tokio::net::tcp::OwnedWriteHalf;
-use tokio::sync::mpsc;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::command::{ChannelKind, Expected};
+use super::budget::{LONGEST_STALL, Reservation};
 use super::connection_state::ConnectionState;
-use super::sockets::CHUNK_BYTES;
+use super::sockets::{CHUNK_BYTES, Input, Output};
 
 pub(super) struct Relay {
-    server: ReadHalf<Box<dyn Socket>>,
-    client: OwnedWriteHalf,
+    server: Input,
+    client: Output,
     input: BytesMut,
     /// This is written out before any wait, so a pipeline costs a system call for each batch and not each reply.
     output: Vec<u8>,
+    /// While the reply to `EXEC` is being written, pushed messages wait here, since they must not land inside it.
+    delayed_messages: Option<Vec<u8>>,
     pub(super) state: ConnectionState,
+    /// What is held for the reply that is under way.
+    pub(super) memory: Reservation,
 }
 
 impl Relay {
-    pub(super) fn new(server: ReadHalf<Box<dyn Socket>>, client: OwnedWriteHalf) -> Self {
-        Self { server, client, input: BytesMut::new(), output: Vec::new(), state: ConnectionState::default() }
-    }
-
-    /// Passes on all that the server sends, until the queue is closed and every command in it is answered.
-    pub(super) async fn pass_replies(&mut self, mut queue: mpsc::Receiver<Expected>) -> io::Result<()> {
-        loop {
-            if self.input.is_empty() {
-                self.flush().await?;
-            }
-            tokio::select! {
-                biased;
-                expected = queue.recv() => match expected {
-                    Some(_) if self.state.has_lost_track => {}
-                    Some(expected) => self.pass_expected(expected).await?,
-                    None => return Ok(()),
-                },
-                arrived = self.wait_for_input() => {
-                    arrived?;
-                    if self.state.has_lost_track {
-                        self.pass_bytes(self.input.len());
-                    } else if queue.is_empty() {
-                        // A command is queued before it is sent, so this answers none. It is a pushed message.
-                        self.pass_value().await?;
-                    }
-                }
-            }
+    pub(super) fn new(server: Input, client: Output, memory: Reservation) -> Self {
+        let state = ConnectionState::default();
+        Self {
+            server,
+            client,
+            input: BytesMut::new(),
+            output: Vec::new(),
+            delayed_messages: None,
+            state,
+            memory,
         }
-    }
-
-    async fn pass_expected(&mut self, expected: Expected) -> io::Result<()> {
-        match expected {
-            Expected::Anything => self.state.has_lost_track = true,
-            // These would take effect in the middle of the reply to EXEC.
-            Expected::Hello | Expected::Subscription { .. } if self.state.is_in_transaction() => {
-                self.state.has_lost_track = true;
-            }
-            Expected::Subscription { kind, names } => self.pass_confirmations(kind, names).await?,
-            Expected::Exec => self.pass_exec_results().await?,
-            Expected::Replies(count) => {
-                for _ in 0..count {
-                    self.pass_one_reply(expected).await?;
-                }
-            }
-            Expected::Select(_) | Expected::Hello | Expected::Reset | Expected::Multi | Expected::Discard => {
-                self.pass_one_reply(expected).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn pass_one_reply(&mut self, command: Expected) -> io::Result<()> {
-        let kind = self.wait_for_reply().await?;
-        self.pass_value().await?;
-        self.state.note_reply(command, kind);
-        Ok(())
-    }
-
-    /// The results tell which of the transaction's `SELECT`s worked.
-    async fn pass_exec_results(&mut self) -> io::Result<()> {
-        let selects = self.state.end_transaction();
-        if self.wait_for_reply().await? != b'*' || selects.is_empty() {
-            return self.pass_value().await;
-        }
-        let mut selects = selects.iter().peekable();
-        for index in 0..self.pass_number_line().await? {
-            self.wait_for_input().await?;
-            if let Some(select) = selects.next_if(|select| select.index == index)
-                && self.input[0] == b'+'
-            {
-                self.state.database = select.database;
-            }
-            self.pass_value().await?;
-        }
-        Ok(())
-    }
-
-    async fn pass_confirmations(&mut self, kind: ChannelKind, names: usize) -> io::Result<()> {
-        // Unsubscribing from everything is confirmed once even if there was nothing to unsubscribe from.
-        let confirmations = if names > 0 { names } else { self.state.subscriptions(kind).max(1) };
-        for _ in 0..confirmations {
-            let is_refused = !matches!(self.wait_for_reply().await?, b'*' | b'>');
-            if is_refused {
-                return self.pass_value().await;
-            }
-            // A confirmation is an array of the command's name, the channel, and the count of subscriptions.
-            self.pass_number_line().await?;
-            self.pass_value().await?;
-            self.pass_value().await?;
-            let count = self.pass_number_line().await?;
-            self.state.note_subscription_count(kind, count);
-        }
-        Ok(())
     }
 
     /// Waits until the next reply to a command has begun, and returns its type byte.
@@ -132,7 +51,7 @@ impl Relay {
             if !may_be_pushed || !self.is_pushed_message().await? {
                 return Ok(kind);
             }
-            self.pass_value().await?;
+            self.pass_or_delay_message().await?;
         }
     }
 
@@ -149,14 +68,33 @@ impl Relay {
         Ok(!self.input[..first_element_text + line_size].ends_with(b"subscribe\r\n"))
     }
 
-    /// Returns whether the reply that has begun is a null.
-    pub(super) async fn is_reply_null(&mut self) -> io::Result<bool> {
-        let line = self.line_at(0).await?;
-        Ok(matches!((line.kind, line.text), (b'*', b"-1") | (b'_', b"")))
+    async fn pass_or_delay_message(&mut self) -> io::Result<()> {
+        if self.delayed_messages.is_none() {
+            return self.pass_value().await;
+        }
+        let message = self.hold_value().await?.ok_or_else(no_memory)?;
+        self.delayed_messages.get_or_insert_default().extend(message);
+        Ok(())
+    }
+
+    pub(super) fn delay_messages(&mut self) {
+        self.delayed_messages = Some(Vec::new());
+    }
+
+    pub(super) async fn pass_delayed_messages(&mut self) -> io::Result<()> {
+        let messages = self.delayed_messages.take().unwrap_or_default();
+        self.write(&messages).await
+    }
+
+    /// Waits for the next reply to a command, and returns its first line without taking it.
+    pub(super) async fn first_line_of_reply(&mut self) -> io::Result<&[u8]> {
+        self.wait_for_reply().await?;
+        let size = self.line_at(0).await?.size;
+        Ok(&self.input[..size])
     }
 
     /// Passes on one line, such as an array's header or an integer, and returns its number.
-    async fn pass_number_line(&mut self) -> io::Result<usize> {
+    pub(super) async fn pass_number_line(&mut self) -> io::Result<usize> {
         let line = self.line_at(0).await?;
         let number = line.length()?.unwrap_or(0);
         let size = line.size;
@@ -172,8 +110,22 @@ impl Relay {
         self.take_value(|relay, size| relay.input.advance(size)).await
     }
 
+    /// Takes a value, and counts it as held. It returns `None`, and drops the value, if there is no room for it.
+    pub(super) async fn hold_value(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut held = Some(Vec::new());
+        let hold = |relay: &mut Self, size| {
+            held.take_if(|_| !relay.memory.grow(size));
+            if let Some(held) = &mut held {
+                held.extend_from_slice(&relay.input[..size]);
+            }
+            relay.input.advance(size);
+        };
+        self.take_value(hold).await?;
+        Ok(held)
+    }
+
     /// Has `take` remove one value from the input, piece by piece as it arrives.
-    async fn take_value(&mut self, take: impl Fn(&mut Self, usize)) -> io::Result<()> {
+    async fn take_value(&mut self, mut take: impl FnMut(&mut Self, usize)) -> io::Result<()> {
         let mut extent = Extent::default();
         loop {
             let size = extent.advance(&self.input)?;
@@ -185,6 +137,11 @@ impl Relay {
         }
     }
 
+    /// Passes on all that has arrived, without looking at it.
+    pub(super) fn pass_input(&mut self) {
+        self.pass_bytes(self.input.len());
+    }
+
     fn pass_bytes(&mut self, size: usize) {
         self.output.extend_from_slice(&self.input[..size]);
         self.input.advance(size);
@@ -192,11 +149,17 @@ impl Relay {
 
     /// Sends bytes of our own to the client.
     pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let may_stall = !self.memory.is_over_allowance();
+        self.write_unless_stalled(bytes, may_stall).await
+    }
+
+    /// Unless `may_stall` is set, a client that stops reading is disconnected after a while.
+    pub(super) async fn write_unless_stalled(&mut self, bytes: &[u8], may_stall: bool) -> io::Result<()> {
         if self.output.len() + bytes.len() <= CHUNK_BYTES {
             self.output.extend_from_slice(bytes);
             return Ok(());
         }
-        self.client.write_all_buf(&mut Buf::chain(&self.output[..], bytes)).await?;
+        write_all(&mut self.client, Buf::chain(&self.output[..], bytes), may_stall).await?;
         self.output.clear();
         Ok(())
     }
@@ -206,8 +169,13 @@ impl Relay {
         self.client.shutdown().await
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
-        self.client.write_all(&self.output).await?;
+    /// Sends what is waiting, unless more of the server's replies are at hand to go with it.
+    pub(super) async fn flush_if_idle(&mut self) -> io::Result<()> {
+        if self.input.is_empty() { self.flush().await } else { Ok(()) }
+    }
+
+    pub(super) async fn flush(&mut self) -> io::Result<()> {
+        write_all(&mut self.client, &self.output[..], !self.memory.is_over_allowance()).await?;
         self.output.clear();
         Ok(())
     }
@@ -224,16 +192,39 @@ impl Relay {
         self.receive().await
     }
 
-    /// This is safe to cancel, since it writes nothing.
-    async fn wait_for_input(&mut self) -> io::Result<()> {
-        if self.input.is_empty() { self.receive().await } else { Ok(()) }
+    /// Returns the next byte from the server. This is safe to cancel, since it writes nothing.
+    pub(super) async fn wait_for_input(&mut self) -> io::Result<u8> {
+        if self.input.is_empty() {
+            self.receive().await?;
+        }
+        Ok(self.input[0])
     }
 
     async fn receive(&mut self) -> io::Result<()> {
-        self.input.reserve(CHUNK_BYTES / 2);
+        self.input.reserve(CHUNK_BYTES);
         match self.server.read_buf(&mut self.input).await? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")),
             _ => Ok(()),
         }
     }
+}
+
+async fn write_all(client: &mut Output, mut bytes: impl Buf, may_stall: bool) -> io::Result<()> {
+    if !bytes.has_remaining() {
+        return Ok(());
+    }
+    while bytes.has_remaining() {
+        let write = client.write_buf(&mut bytes);
+        let size =
+            if may_stall { write.await? } else { tokio::time::timeout(LONGEST_STALL, write).await?? };
+        if size == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+    }
+    client.flush().await
+}
+
+pub(super) fn no_memory() -> io::Error {
+    tracing::warn!("closing a connection, since the gateway has no memory left for its reply");
+    io::ErrorKind::OutOfMemory.into()
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::open_logs::OpenLogs;
 use crate::log::Log;
-use crate::maintenance::CurrentWatchlist;
+use crate::maintenance::{CurrentWatchlist, Watchlist};
 use crate::model::error::Result;
 use crate::model::id::Minter;
 use crate::model::keys::StreamName;
@@ -152,7 +152,12 @@ impl Bus {
         self.0.catalog.store.as_ref().map(|store| &*store.url)
     }
 
-    fn log(&self, name: StreamName) -> Arc<Log> {
+    /// Returns what the archiver of this bus knows, if one is running.
+    pub(crate) fn watchlist(&self) -> Option<Arc<Watchlist>> {
+        self.0.watchlist.get()
+    }
+
+    pub(crate) fn log(&self, name: StreamName) -> Arc<Log> {
         lock(&self.0.logs)
             .open(name, |name| Log::new(self.0.catalog.storage(name.clone()), self.0.minter.clone()))
     }

@@ -23,7 +23,7 @@ pub struct GroupInfo {
     pub name: String,
     /// Events that no member has been given yet, in memory or in the archive. `None` is "unknown".
     pub lag: Option<u64>,
-    /// Those of them that wait for it in the archive, where a stock member cannot get them. `None` is "unknown".
+    /// Those of them that wait for it in the archive, where a stock member gets them only through the gateway. `None` is "unknown".
     pub owed: Option<u64>,
     /// Events that members have and have not finished.
     pub pending: u64,
@@ -92,7 +92,7 @@ pub(crate) struct WaitingInArchive {
     pub(crate) group: String,
     pub(crate) owed: u64,
     pub(crate) trimmed_pending: u64,
-    /// Whether one of our own members is running. Only those can read the archive.
+    /// Whether a member that can read the archive is running: one of our own, or a stock one at the gateway.
     pub(crate) has_member: bool,
 }
 
@@ -118,7 +118,11 @@ pub(crate) async fn waiting_in_archive(
         }
 
         let mut has_member = false;
-        for (_, seen_ms) in members.record()?.into_pairs().filter(|(field, _)| field.starts_with("seen:")) {
+        for (_, seen_ms) in members
+            .record()?
+            .into_pairs()
+            .filter(|(field, _)| field.starts_with("seen:") || field == "gateway")
+        {
             has_member |= view.live_state.now_ms.saturating_sub(seen_ms.count()?) < SILENT_MEMBER_MS;
         }
         waiting.push(WaitingInArchive {

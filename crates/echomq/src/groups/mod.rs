@@ -3,6 +3,7 @@
 //! | part | does |
 //! |---|---|
 //! | `session/`, with `lua/` | keeps that law: it gets a member's events from both tiers, and settles them |
+//! | `stock_scripts.rs`, with `lua/stock/` | takes the same steps on the same keys, for a stock member at the gateway |
 //! | `queue.rs` | decides which of the events in hand may start next |
 //! | `member.rs` | decides when to ask for more, when to show life, and when to stop |
 //! | `runner.rs` | carries those decisions out, and runs the handlers |
@@ -15,10 +16,12 @@ mod delivery;
 mod group;
 mod handled;
 mod info;
+mod lua;
 mod member;
 mod queue;
 mod runner;
 mod session;
+pub(crate) mod stock_scripts;
 
 pub use cursors::CursorInfo;
 pub(crate) use cursors::{list_cursors, remove_cursor, set_cursor};
@@ -28,4 +31,4 @@ pub use handled::Handled;
 pub use info::{GroupInfo, group_label};
 pub(crate) use info::{describe, waiting_in_archive};
 pub use session::{DeadLetter, PendingEvent, Start};
-pub(crate) use session::{dead_letters, pending, purge_dead_letters, redrive, remove, seek};
+pub(crate) use session::{dead_letters, pending, purge_dead_letters, read_by_ids, redrive, remove, seek};

@@ -9,6 +9,6 @@ pub(crate) use handle::Log;
 pub(crate) use index::{last_id_of_key, set_policy};
 pub use read::{Events, ReadCost};
 pub(crate) use read::{
-    Query, ReadStep, ReadTask, may_have_skipped, start_read, unrecorded_gap, unrecorded_hole,
+    Query, ReadStep, ReadTask, may_have_skipped, spans_of, start_read, unrecorded_gap, unrecorded_hole,
 };
 pub use write::{Append, Appended, Durability};

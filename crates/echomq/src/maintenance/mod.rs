@@ -27,10 +27,12 @@ mod tail_reader;
 mod volume_maintenance;
 mod watchlist;
 
+pub(crate) use actions::settle_deletes::settle_deletes;
+pub(crate) use actions::trim::trim;
 pub use archiver::{Archiver, ArchiverHandle};
 pub(crate) use by_hand::{accept_gaps, detach};
 pub use outcome::Sweep;
 pub use summary::StreamSummary;
 pub(crate) use summary::summarize;
-pub(crate) use sweep::{preview_sweep, sweep};
+pub(crate) use sweep::{archive_only, preview_sweep, sweep};
 pub(crate) use watchlist::{CurrentWatchlist, ListedStream, Watchlist};

@@ -1,7 +1,10 @@
 //! A sweep: archive everything up to the top, trim by the policy, save the positions, and tidy the volume.
 
+use std::sync::Arc;
+
 use super::actions::archive::{Archived, archive, has_unarchived};
 use super::actions::close::close;
+use super::actions::settle_deletes::{has_deletes_to_settle, settle_deletes};
 use super::actions::trim::trim;
 use super::outcome::Sweep;
 use super::volume_maintenance::VolumeMaintenance;
@@ -16,10 +19,14 @@ use crate::storage::sync::{
 
 /// Sweeps a stream for a caller who is waiting.
 #[tracing::instrument(level = "debug", skip_all, fields(stream = %storage.name()))]
-pub(crate) async fn sweep(storage: &StreamStorage) -> Result<Sweep> {
+pub(crate) async fn sweep(storage: &Arc<StreamStorage>) -> Result<Sweep> {
     apply_patterns(storage, AbsentStream::Leave).await?;
     let done = archive_and_trim(storage).await?;
-    let view = reconcile_unless_gone(storage).await?;
+    let mut view = reconcile_unless_gone(storage).await?;
+    if has_deletes_to_settle(&view.live_state) {
+        settle_deletes(storage).await?;
+        view = reconcile_unless_gone(storage).await?;
+    }
     if view.is_gone() {
         close(storage, &view).await?;
         return Ok(done);
@@ -46,7 +53,7 @@ pub(super) async fn archive_and_trim(storage: &StreamStorage) -> Result<Sweep> {
 }
 
 /// Archives everything up to the top as of now, and trims nothing more than a long backlog does as it goes.
-pub(super) async fn archive_only(storage: &StreamStorage) -> Result<()> {
+pub(crate) async fn archive_only(storage: &StreamStorage) -> Result<()> {
     archive_to_top(storage, &mut Sweep::default()).await.map(drop)
 }
 

@@ -45,6 +45,8 @@ pub(crate) struct Watchlist {
     finds: mpsc::Sender<Find>,
     /// Whether every primary has been scanned through, and answered the last time that it was asked.
     pub(super) has_seen_all_keys: AtomicBool,
+    /// Whether the store has been asked once for the streams that the server has lost.
+    pub(super) has_asked_store: AtomicBool,
 }
 
 #[derive(Default)]
@@ -79,6 +81,7 @@ impl Watchlist {
                 patterns: Mutex::default(),
                 finds,
                 has_seen_all_keys,
+                has_asked_store: AtomicBool::new(false),
             }),
             found,
         )
@@ -121,6 +124,16 @@ impl Watchlist {
 
     pub(super) fn is_managed(&self, name: &StreamName) -> bool {
         lock(&self.streams).managed.contains_key(name)
+    }
+
+    /// Returns the archiver's own handles on a stream, which know its volume as of the last sweep.
+    pub(crate) fn storage_of(&self, name: &StreamName) -> Option<Arc<StreamStorage>> {
+        lock(&self.streams).managed.get(name).map(|stream| Arc::clone(&stream.storage))
+    }
+
+    /// Returns whether the streams that only the store has are on the list, as far as the store would tell.
+    pub(crate) fn has_lost_streams(&self) -> bool {
+        self.has_asked_store.load(Ordering::Relaxed) && self.finds.capacity() == self.finds.max_capacity()
     }
 
     pub(super) fn managed_names(&self) -> Vec<StreamName> {
@@ -171,7 +184,7 @@ impl Watchlist {
 
 /// One stream, with its figures as they were last read.
 pub(crate) struct ListedStream {
-    pub(crate) storage: StreamStorage,
+    pub(crate) storage: Arc<StreamStorage>,
     figures: Mutex<Figures>,
     /// Whether its volume has been read, or that has been tried. Until then its figures may lack the archive's.
     pub(super) is_settled: AtomicBool,
@@ -187,7 +200,7 @@ pub(crate) struct Figures {
 
 impl ListedStream {
     pub(crate) fn new(storage: StreamStorage) -> Self {
-        Self { storage, figures: Mutex::default(), is_settled: AtomicBool::new(false) }
+        Self { storage: Arc::new(storage), figures: Mutex::default(), is_settled: AtomicBool::new(false) }
     }
 
     pub(crate) fn figures(&self) -> Figures {

@@ -18,11 +18,13 @@ pub(crate) const DETACH: &str = "detach";
 pub(crate) const PATTERN: &str = "pattern";
 /// Its policy has had a `max_delay` of its own.
 pub(crate) const MAX_DELAY: &str = "max_delay";
+/// Its policy has had the gateway's clients see only what is in memory.
+pub(crate) const CLIENTS_SEE_LIVE: &str = "clients_see_live";
 /// Its key has gone, and our state for it may have been dropped from the server.
 pub(crate) const CLOSE: &str = "close";
 
 /// The features that this release knows. `stream_state.lua` has the same list.
-pub(crate) const KNOWN_FEATURES: [&str; 4] = [DETACH, PATTERN, MAX_DELAY, CLOSE];
+pub(crate) const KNOWN_FEATURES: [&str; 5] = [DETACH, PATTERN, MAX_DELAY, CLIENTS_SEE_LIVE, CLOSE];
 
 /// Fields that a later release has written, which are written back as they were.
 pub(crate) type UnknownFields = BTreeMap<String, serde_json::Value>;

@@ -29,6 +29,8 @@ pub struct Policy {
     key_field: Option<String>,
     archive_for_ms: Option<u64>,
     max_delay_ms: Option<u64>,
+    #[serde(default)]
+    clients_see_live: bool,
     /// The pattern that a stream has this policy from. Users are never given a policy that has one.
     #[serde(skip)]
     pattern: Option<StreamPattern>,
@@ -114,6 +116,15 @@ impl Policy {
         Self { max_delay_ms: millis(delay.into()), ..self }
     }
 
+    /// Has the gateway's clients see only what is in memory, in range reads and in a group that starts at `0`.
+    /// Their trims and deletes still lose nothing. This is for a capped stream that keeps history only for audit.
+    ///
+    /// This moves the stream to format 2, which the first release refuses.
+    #[must_use]
+    pub fn clients_see_live(self, only_live: bool) -> Self {
+        Self { clients_see_live: only_live, ..self }
+    }
+
     /// See [`discarding`](Self::discarding).
     pub fn get_discard(&self) -> bool {
         self.discard
@@ -159,6 +170,11 @@ impl Policy {
         self.max_delay_ms.map(Duration::from_millis)
     }
 
+    /// See [`clients_see_live`](Self::clients_see_live).
+    pub fn get_clients_see_live(&self) -> bool {
+        self.clients_see_live
+    }
+
     /// Returns the delay that takes the place of the archiver's, if any does.
     pub(crate) fn own_max_delay(&self) -> Option<Duration> {
         self.get_max_delay().or(self.pattern.as_ref().map(|_| Self::PATTERN_MAX_DELAY))
@@ -180,6 +196,9 @@ impl Policy {
         }
         if self.max_delay_ms.is_some() {
             needs.extend(&Needs::for_writing(format::MAX_DELAY));
+        }
+        if self.clients_see_live {
+            needs.extend(&Needs::for_writing(format::CLIENTS_SEE_LIVE));
         }
         needs
     }

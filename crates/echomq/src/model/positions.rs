@@ -14,6 +14,9 @@ pub(crate) struct Positions {
     pub(crate) groups: BTreeMap<String, GroupPosition>,
     /// The last id that each cursor has read.
     pub(crate) cursors: BTreeMap<String, EntryId>,
+    /// The events that the gateway's clients have deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hidden: Vec<IdRange>,
 }
 
 /// A group has finished every event through `last_delivered`, except for those that the other fields name.
@@ -36,7 +39,7 @@ pub(crate) struct SavedDeadLetter {
 
 impl Positions {
     pub(crate) fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.cursors.is_empty()
+        self.groups.is_empty() && self.cursors.is_empty() && self.hidden.is_empty()
     }
 
     /// Drops whatever lies beyond the last archived id.
@@ -47,6 +50,8 @@ impl Positions {
         for cursor in self.cursors.values_mut() {
             *cursor = last_archived.min(*cursor);
         }
+        let archived = IdRange::new(EntryId::MIN, last_archived);
+        self.hidden = IdRange::join(self.hidden.iter().map(|range| range.within(archived)).collect());
         for group in self.groups.values_mut() {
             group.last_delivered = group.last_delivered.min(last_archived);
             for range in &mut group.owed {
@@ -91,6 +96,7 @@ mod tests {
         let positions = |group, cursor| Positions {
             groups: [("g".to_owned(), group)].into(),
             cursors: [("c".to_owned(), id(cursor))].into(),
+            hidden: vec![IdRange::new(id(2), id(cursor))],
         };
         let ahead = positions(group(20, &[(1, 3), (8, 12), (14, 15)], &[5, 13], &[10, 16]), 11);
         assert_eq!(ahead.clamped_to(id(10)), positions(group(10, &[(1, 3), (8, 10)], &[5], &[10]), 10));

@@ -44,5 +44,6 @@ pub(crate) use script::Script;
 pub(crate) use server_url::ServerUrl;
 pub(crate) use shared_connection::{ConnectionId, SharedConnection};
 pub(crate) use tls::TlsFiles;
+pub use tls::{TlsAcceptor, tls_acceptor};
 pub(crate) use tracker::Bell;
 pub use verbs::Claimed;

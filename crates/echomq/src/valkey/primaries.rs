@@ -74,6 +74,17 @@ impl Connector {
         Ok(info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned())))
     }
 
+    /// Returns the share of its `maxmemory` that one primary uses, or 0 if it has no limit.
+    pub(crate) async fn memory_share(&self, shard: Route) -> Result<f64> {
+        let mut bytes = [0, 0];
+        for (value, field) in bytes.iter_mut().zip(["used_memory", "maxmemory"]) {
+            *value =
+                self.info(shard, "memory", field).await?.and_then(|text| text.parse().ok()).unwrap_or(0u64);
+        }
+        let [used, limit] = bytes;
+        Ok(if limit == 0 { 0.0 } else { used as f64 / limit as f64 })
+    }
+
     /// The bytes of memory that the primaries use in all.
     pub async fn used_memory(&self) -> Result<u64> {
         let mut total = 0;

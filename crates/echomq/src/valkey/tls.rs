@@ -4,10 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use tokio_rustls::TlsAcceptor;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore, crypto};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore, ServerConfig, crypto};
 
 use crate::model::error::{Error, Result, error};
 
@@ -46,6 +47,17 @@ impl TlsFiles {
         };
         Ok(Arc::new(config).into())
     }
+}
+
+/// Loads the PEM files with which a server accepts TLS connections.
+pub fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(unusable)?
+        .with_no_client_auth()
+        .with_single_cert(read_certificates(certificate)?, read_key(key)?)
+        .map_err(unusable)?;
+    Ok(Arc::new(config).into())
 }
 
 /// Returns whether a handshake failed only because the certificate does not bear the name that we asked for.

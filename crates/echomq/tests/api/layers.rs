@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use crate::source::{Crate, ModulePath};
 
 /// The library's layers, from the top down. A module may use itself and the layers below its own.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 11] = [
+    &["stock"],
     &["bus"],
     &["stream"],
     &["report"],

@@ -528,6 +528,7 @@ pub async fn many_streams(
     let _: bool = StreamPattern::matches(&pattern, &name);
     let policy: Policy = Policy::max_delay(Policy::archive(), Policy::PATTERN_MAX_DELAY);
     let _: Option<Duration> = Policy::get_max_delay(&policy);
+    let _: bool = Policy::get_clients_see_live(&Policy::clients_see_live(Policy::archive(), true));
     let (): () = send(Bus::set_pattern_policy(bus, &pattern, policy)).await?;
     let _: bool = send(Bus::remove_pattern_policy(bus, &pattern)).await?;
     let _: Vec<(StreamPattern, Policy)> = send(Bus::pattern_policies(bus)).await?;

@@ -75,6 +75,9 @@ pub async fn set(
     if change.new.get_max_delay().is_some() && old.get_max_delay().is_none() {
         notice("--max-delay moves the stream to format 2, which the first release refuses");
     }
+    if change.new.get_clients_see_live() && !old.get_clients_see_live() {
+        notice("--clients-see live moves the stream to format 2, which the first release refuses");
+    }
     notice(if consent.is_none() { "nothing was changed" } else { "`emq sweep` or `emq serve` applies it" });
     Ok(())
 }

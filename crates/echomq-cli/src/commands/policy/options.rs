@@ -41,6 +41,15 @@ pub struct Options {
     /// Archive an event once it is this old [default: 1h under a pattern, otherwise that of `serve`]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| or_none(text, time::duration))]
     max_delay: Option<Setting<Duration>>,
+    /// What the gateway's clients read: all of history, or only what is in memory [default: history]
+    #[arg(long, value_name = "WHAT")]
+    clients_see: Option<ClientsSee>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ClientsSee {
+    History,
+    Live,
 }
 
 /// The value of an option that also takes `none`, which lifts a limit.
@@ -72,6 +81,9 @@ impl Options {
         }
         if let Some(Setting(key_field)) = &self.key_field {
             policy = policy.key_field(key_field.as_deref());
+        }
+        if let Some(clients_see) = self.clients_see {
+            policy = policy.clients_see_live(clients_see == ClientsSee::Live);
         }
         if let Some(exact) = self.exact {
             policy = policy.exact(exact);
@@ -130,5 +142,6 @@ pub fn describe(policy: &echomq::Policy) -> Report {
         key_field: policy.get_key_field(),
         archive_for: policy.get_archive_for().map(time::spell),
         max_delay: policy.get_max_delay().map(time::spell),
+        clients_see: if policy.get_clients_see_live() { "live" } else { "history" },
     }
 }

@@ -99,3 +99,106 @@ async fn database_numbers_are_kept_apart() {
         assert_eq!(secrets(&client.reply().await), expected, "after {commands}");
     }
 }
+
+/// These are all the commands that the gateway acts on. Each would change something, or tell of the stream.
+const ACTED_ON: [&str; 28] = [
+    "XADD s MAXLEN 0 * f v",
+    "XADD s 1 f v",
+    "XTRIM s MAXLEN 0",
+    "XSETID s 1",
+    "XLEN s",
+    "XRANGE s - +",
+    "XREVRANGE s + - COUNT 1",
+    "XREAD STREAMS s 0",
+    "XDEL s 1 5",
+    "DEL s",
+    "UNLINK s",
+    "XGROUP CREATE s new 0",
+    "XGROUP SETID s g 0",
+    "XGROUP DESTROY s g",
+    "XGROUP DELCONSUMER s g c",
+    "XREADGROUP GROUP g thief STREAMS s >",
+    "XREADGROUP GROUP g c STREAMS s 0",
+    "XACK s g 1 2",
+    "XPENDING s g",
+    "XPENDING s g - + 9",
+    "XCLAIM s g thief 0 1",
+    "XAUTOCLAIM s g thief 0 0",
+    "XINFO GROUPS s",
+    "XINFO STREAM s FULL",
+    "XINFO CONSUMERS s g",
+    "XINFO STREAM s",
+    "XDELEX s IDS 1 1",
+    "XACKDEL s g IDS 1 1",
+];
+
+#[tokio::test]
+async fn a_user_who_may_not_gets_the_servers_own_refusal_and_changes_nothing() {
+    let Some(server) = testkit::Valkey::redis8().await else { return };
+    let emq = Emq::on(server);
+    let mut direct = Wire::connect(emq.server.port()).await;
+    super::fill(&mut direct, "s", "", 1..=6).await;
+    emq.sweep_down_to("key:s", 2).await;
+    let gateway = Gateway::start(&emq).await;
+    let mut admin = gateway.client().await;
+    admin.get("XGROUP CREATE s g 0; XREADGROUP GROUP g c COUNT 2 STREAMS s >; XDEL s 3").await;
+    let snapshot = async |admin: &mut Wire| {
+        let mut pending = admin.get("XPENDING s g - + 9").await;
+        pending.items.iter_mut().for_each(|row| row.items[2].mask());
+        [
+            pending,
+            admin.get("XRANGE s - +").await,
+            admin.get("XINFO GROUPS s").await,
+            admin.get("XLEN s").await,
+        ]
+    };
+    let before = snapshot(&mut admin).await;
+
+    for command in ACTED_ON {
+        let name = command.split(' ').next().unwrap();
+        let mut refused_rights = 0;
+        for rights in ["~other +@all", &format!("~* +@all -{name}"), "%R~s +@all", "%W~s +@all"] {
+            direct.ask(&format!("ACL SETUSER limited reset on >pw {rights}")).await;
+            if direct.get(&format!("ACL DRYRUN limited {command}")).await.text() == "OK" {
+                continue;
+            }
+            refused_rights += 1;
+            let mut wires = [gateway.client().await, Wire::connect(emq.server.port()).await];
+            let mut refusals = Vec::new();
+            for wire in &mut wires {
+                refusals.push(wire.get(&format!("AUTH limited pw; {command}")).await);
+                let results = wire.get(&format!("MULTI; {command}; EXEC")).await;
+                assert!(
+                    results.is_error() || results.items[0].is_error(),
+                    "{command} with {rights}: {results}"
+                );
+            }
+            assert!(refusals[0].text().starts_with("NOPERM"), "{command} with {rights}: {refusals:?}");
+            assert_eq!(refusals[0], refusals[1], "{command} with {rights}");
+        }
+        assert!(refused_rights >= 2, "{command}");
+    }
+    emq.ok("sweep").await;
+    assert_eq!(snapshot(&mut admin).await, before);
+}
+
+#[tokio::test]
+async fn a_consumer_needs_no_right_beyond_its_own_commands_and_the_gateway_none_beyond_the_documented_ones() {
+    let mut emq = swept().await;
+    let mut admin = Wire::connect(emq.server.port()).await;
+    let documented =
+        "~emq:* ~{emq}:version +@read +@write +@scripting +@transaction +@connection +time -@dangerous +info";
+    admin.ask(&format!("ACL SETUSER daemon on >pw ~s {documented}")).await;
+    admin.ask("ACL SETUSER worker on >pw ~s +xgroup|create +xreadgroup +xack +xdel +xadd").await;
+    emq.env.push(("EMQ_URL".into(), format!("redis://daemon:pw@127.0.0.1:{}", emq.server.port())));
+    let gateway = Gateway::start(&emq).await;
+    let mut worker = gateway.client().await;
+    let read = worker.get("AUTH worker pw; XGROUP CREATE s g 0; XREADGROUP GROUP g c STREAMS s >").await;
+    assert_eq!(read.ids_read(), [1, 2, 3, 4, 5]);
+    assert_eq!([worker.get("XACK s g 1 5").await.number(), worker.get("XDEL s 1 5").await.number()], [2, 2]);
+
+    worker.send("XREADGROUP GROUP g c BLOCK 0 STREAMS s >").await;
+    gateway.client().await.get("AUTH worker pw; XADD s MAXLEN 0 6 f v").await;
+    assert_eq!(worker.value().await.ids_read(), [6]);
+    super::await_length(&emq, "s", 0).await;
+}

@@ -7,17 +7,61 @@ use super::{Gateway, Wire, await_blocked, secrets, swept};
 use crate::harness::Emq;
 
 #[tokio::test]
-async fn transactions_and_scripts_see_the_live_tier() {
+async fn a_transaction_sees_history_and_a_script_sees_the_live_tier() {
     let emq = swept().await;
     let gateway = Gateway::start(&emq).await;
     let mut client = gateway.client().await;
     assert_eq!(client.ask("MULTI; XRANGE s - +; EXEC; XRANGE s - +").await, "+OK\\r\\n");
     assert_eq!(client.reply().await, "+QUEUED\\r\\n");
-    assert_eq!([secrets(&client.reply().await), secrets(&client.reply().await)], [1, 5]);
+    assert_eq!([secrets(&client.reply().await), secrets(&client.reply().await)], [5, 5]);
     assert_eq!(secrets(&client.ask("EVAL return(redis.call('XRANGE','s','-','+')) 0").await), 1);
     emq.ok("policy rm key:s").await;
     let later = Gateway::start(&emq).await;
     assert_eq!(secrets(&later.client().await.ask("XRANGE s - +").await), 5);
+}
+
+#[tokio::test]
+async fn a_watch_still_guards_a_transaction_with_stream_commands() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let (mut client, mut rival) = (gateway.client().await, gateway.client().await);
+    client.get("WATCH lock; XRANGE s - +; XDEL s 1").await;
+    rival.ask("SET lock taken").await;
+    assert_eq!(client.get("MULTI; XDEL s 2; DEL s; EXEC").await.to_string(), "*-1\\r\\n");
+    assert_eq!(client.get("XRANGE s - +").await.ids(), [2, 3, 4, 5]);
+
+    assert!(client.get("WATCH lock; DEL s").await.text().contains("between WATCH and MULTI"));
+    assert_eq!(client.get("MULTI; XDEL s 2; DEL s; EXEC").await.to_string(), "*2\\r\\n:1\\r\\n:1\\r\\n");
+}
+
+#[tokio::test]
+async fn what_the_gateway_does_not_know_is_refused_by_name_only_on_a_stream_with_history() {
+    let Some(server) = testkit::Valkey::redis8().await else { return };
+    let emq = Emq::on(server);
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    for key in ["s", "plain"] {
+        client
+            .get(&format!("XADD {key} 1 f v; XGROUP CREATE {key} g 0; XREADGROUP GROUP g c STREAMS {key} >"))
+            .await;
+    }
+    for (command, name) in [
+        ("XNACK KEY g FAIL IDS 1 1-0", "XNACK"),
+        ("XREADGROUP GROUP g c CLAIM 0 STREAMS KEY >", "CLAIM"),
+        ("XCLAIM KEY g c 0 1-0 LASTID 9", "LASTID"),
+        ("XSETID KEY 9 ENTRIESADDED 99", "ENTRIESADDED"),
+        ("XGROUP DESTROY KEY ~emq:any", "~emq:"),
+    ] {
+        let refusal = client.ask(&command.replace("KEY", "s")).await;
+        assert!(
+            refusal.starts_with("-ERR the gateway does not support") && refusal.contains(name),
+            "{refusal}"
+        );
+        assert!(!client.get(&command.replace("KEY", "plain")).await.is_error(), "{command}");
+    }
+    assert!(client.ask("XFUTURE s").await.contains("does not support XFUTURE"));
+    assert_eq!(client.get("XPENDING s g - + 9").await.items[0].items[3].number(), 1);
 }
 
 #[tokio::test]

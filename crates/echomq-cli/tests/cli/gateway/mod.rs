@@ -2,16 +2,25 @@
 
 mod access;
 mod connection;
+mod deletes;
 mod differential;
+mod differential_groups;
 mod discovery;
+mod frameworks;
+mod groups;
+mod limits;
+mod outages;
 mod scale;
+mod trims;
+mod value;
 
 use std::time::Duration;
 
 use testkit::{Port, eventually};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+use self::value::Value;
 use crate::harness::{Emq, Running};
 
 struct Gateway {
@@ -21,8 +30,14 @@ struct Gateway {
 
 impl Gateway {
     async fn start(emq: &Emq) -> Self {
+        Self::with(emq, "").await
+    }
+
+    /// Starts one with more options of `emq serve`.
+    async fn with(emq: &Emq, options: &str) -> Self {
         let port = Port::reserve();
-        let daemon = emq.spawn(&format!("serve --log-level error --resp 127.0.0.1:{}", port.number()));
+        let daemon =
+            emq.spawn(&format!("serve --log-level error --resp 127.0.0.1:{} {options}", port.number()));
         let address = ("127.0.0.1", port.number());
         eventually("the gateway to listen", async || TcpStream::connect(address).await.is_ok()).await;
         Self { daemon, port }
@@ -42,6 +57,29 @@ async fn swept() -> Emq {
     }
     emq.sweep_down_to("key:s", 1).await;
     emq
+}
+
+/// Adds the entries `{n}-0` with the field `n`, for each of these numbers.
+async fn fill(wire: &mut Wire, key: &str, options: &str, numbers: std::ops::RangeInclusive<u64>) {
+    for chunk in Vec::from_iter(numbers).chunks(1000) {
+        let appends = chunk.iter().map(|n| format!("XADD {key} {options}{n}-0 n {n}"));
+        wire.send(&Vec::from_iter(appends).join("; ")).await;
+        for n in chunk {
+            assert_eq!(wire.value().await.text(), format!("{n}-0"));
+        }
+    }
+}
+
+/// Returns the numbers in the field `n` of all that `emq read` gives.
+async fn logged(emq: &Emq, key: &str) -> Vec<u64> {
+    let events = emq.rows(&format!("read key:{key}")).await;
+    events.iter().map(|event| event["fields"]["n"].as_str().unwrap().parse().unwrap()).collect()
+}
+
+/// Waits until the server itself holds this many entries.
+async fn await_length(emq: &Emq, key: &str, length: u64) {
+    let stock = emq.server.client().await;
+    eventually("the stream to shrink", async || stock.run::<u64>(&["XLEN", key]).await == length).await;
 }
 
 fn encode<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
@@ -74,31 +112,22 @@ impl Wire {
         self.reply().await
     }
 
+    /// Sends commands, and returns the reply to the last one.
+    async fn get(&mut self, commands: &str) -> Value {
+        self.send(commands).await;
+        for _ in commands.matches("; ") {
+            self.value().await;
+        }
+        self.value().await
+    }
+
     /// One reply's bytes, escaped.
     async fn reply(&mut self) -> String {
-        let (mut bytes, mut values) = (Vec::new(), 1);
-        let read = async {
-            while values > 0 {
-                let start = bytes.len();
-                assert!(self.0.read_until(b'\n', &mut bytes).await.unwrap() > 0, "the connection closed");
-                let length = str::from_utf8(&bytes[start + 1..])
-                    .ok()
-                    .and_then(|text| text.trim().parse::<usize>().ok());
-                match (bytes[start], length) {
-                    (b'*' | b'>' | b'~', Some(length)) => values += length,
-                    (b'%', Some(length)) => values += 2 * length,
-                    (b'$' | b'=', Some(length)) => {
-                        let body = bytes.len();
-                        bytes.resize(body + length + 2, 0);
-                        self.0.read_exact(&mut bytes[body..]).await.unwrap();
-                    }
-                    _ => {}
-                }
-                values -= 1;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(60), read).await.expect("a reply");
-        bytes.escape_ascii().to_string()
+        self.value().await.to_string()
+    }
+
+    async fn value(&mut self) -> Value {
+        tokio::time::timeout(Duration::from_secs(60), Value::read(&mut self.0)).await.expect("a reply")
     }
 
     /// All that is left, up to the end of the connection.

@@ -18,6 +18,7 @@ local MAX_RENEWED = 20000
 local MAX_LISTED = 2000
 
 local now = now_ms()
+local is_served_by_gateway = redis.call('HEXISTS', keys.members, 'gateway') == 1
 -- These are the ids of the member's events, and how many of those it has just taken over.
 local own_ids
 local taken_over_count = 0
@@ -61,7 +62,7 @@ local function keep_trimmed_entries_pending(stream, group)
     return true
   end
   local trimmed_through = stream.first_id and previous_id(stream.first_id) or '+'
-  return move_trimmed_pending(keys.stream, group_name, keys.trimmed_pending, trimmed_through) < MAX_PENDING_MOVED
+  return move_trimmed_pending(keys.stream, group_name, keys, '-', trimmed_through) < MAX_PENDING_MOVED
 end
 
 -- Claiming its own entries resets their idle time, which is what keeps peers from taking them.
@@ -99,7 +100,7 @@ local function take_over_idle_entries(members)
   end
   -- These were deleted from the middle of the stream. The archive may still have them.
   for _, id in ipairs(deleted_ids) do
-    redis.call('HSET', keys.trimmed_pending, id, member_name)
+    add_trimmed_pending(keys, { id, member_name })
   end
   claim_cursor = next_cursor
   taken_over_count = #claimed_ids + #deleted_ids
@@ -120,14 +121,33 @@ local function list_waiting_trimmed_pending()
   end)
 end
 
+-- A stock member shows no sign of life. Through the gateway it can still finish a trimmed event, so there it keeps
+-- the event for as long as it would if that were in the stream.
+local function is_with_stock_member(id, owner, consumers)
+  if not is_served_by_gateway or not consumers[owner] or owner == RELEASED or owner == member_name then
+    return false
+  end
+  local delivered_ms = read_delivery(keys, id)
+  return delivered_ms ~= nil and now - delivered_ms < claim_after_ms
+end
+
+local function read_consumers_by_name()
+  local consumers = {}
+  for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)) do
+    local consumer = pairs_to_table(reply)
+    consumers[consumer.name] = consumer
+  end
+  return consumers
+end
+
 -- Takes over the trimmed pending events of silent members, and lists those that this member has.
 -- Returns the oldest id among all trimmed pending events, or nil if there are so many that it saw only a sample.
-local function take_over_trimmed_pending(alive)
+local function take_over_trimmed_pending(alive, consumers)
   local oldest_id = MAX_ID
   local ids_and_owners = redis.call('HRANDFIELD', keys.trimmed_pending, MAX_LISTED, 'WITHVALUES')
   for index = 1, #ids_and_owners, 2 do
     local id, owner = ids_and_owners[index], ids_and_owners[index + 1]
-    if not alive[owner] and taken_over_count < max_taken_over then
+    if not alive[owner] and taken_over_count < max_taken_over and not is_with_stock_member(id, owner, consumers) then
       redis.call('HSET', keys.trimmed_pending, id, member_name)
       owner = member_name
       taken_over_count = taken_over_count + 1
@@ -145,9 +165,8 @@ local function take_over_trimmed_pending(alive)
 end
 
 -- Members have random names by default, so without this every restart would leave a consumer behind.
-local function remove_idle_consumers(alive)
-  for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)) do
-    local consumer = pairs_to_table(reply)
+local function remove_idle_consumers(alive, consumers)
+  for _, consumer in pairs(consumers) do
     local is_gone = consumer.name == RELEASED or consumer.idle >= claim_after_ms
     if is_gone and consumer.pending == 0 and not alive[consumer.name] then
       redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, consumer.name)
@@ -193,8 +212,9 @@ renew_own_entries()
 if has_moved_all then
   take_over_idle_entries(members)
 end
-local oldest_trimmed_pending = take_over_trimmed_pending(alive)
-remove_idle_consumers(alive)
+local consumers = read_consumers_by_name()
+local oldest_trimmed_pending = take_over_trimmed_pending(alive, consumers)
+remove_idle_consumers(alive, consumers)
 
 -- A peer that was only slow sees this count change, and checks what it still has before it starts any more.
 local claims = members.claims or 0

@@ -20,7 +20,7 @@ if is_new then
   end
   -- A stock client may have destroyed an earlier group of this name, which leaves our keys for it behind.
   if not is_rejoining then
-    redis.call('UNLINK', keys.members, keys.backlog, keys.trimmed_pending, keys.attempts, keys.redriven)
+    forget_earlier_group()
   end
   redis.call('XGROUP', 'CREATE', keys.stream, group_name, '0-0', 'MKSTREAM')
   place_group(stream, start)

@@ -8,7 +8,8 @@ local stream = read_stream_and_group()
 for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)) do
   redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, pairs_to_table(reply).name)
 end
-redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.attempts, keys.redriven)
+redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index, keys.attempts, keys.redriven)
+redis.call('HDEL', keys.members, 'delivered', 'starts_new')
 -- This counts how often work has changed hands. A running member that sees it change drops the events
 -- that it has in hand before it starts any more.
 redis.call('HINCRBY', keys.members, 'claims', 1)

@@ -9,18 +9,14 @@ local taken_through = ARGV[4]
 -- From here on come the ids of the events that it found in that range.
 local FIRST_ID_ARGUMENT = 5
 
-local first_range = redis.call('LINDEX', keys.backlog, 0)
-local backlog_after, backlog_through = string.match(first_range or '', '^(%S+) (%S+)$')
-if backlog_after ~= taken_after or id_before(backlog_through, taken_through) then
-  return { 0, first_range }
+if not take_backlog_front(taken_after, taken_through) then
+  return { 0, redis.call('LINDEX', keys.backlog, 0) }
 end
 
+local ids_and_members = {}
 for argument = FIRST_ID_ARGUMENT, #ARGV do
-  redis.call('HSET', keys.trimmed_pending, ARGV[argument], member_name)
+  ids_and_members[#ids_and_members + 1] = ARGV[argument]
+  ids_and_members[#ids_and_members + 1] = member_name
 end
-if taken_through == backlog_through then
-  redis.call('LPOP', keys.backlog)
-else
-  redis.call('LSET', keys.backlog, 0, taken_through .. ' ' .. backlog_through)
-end
+add_trimmed_pending(keys, ids_and_members)
 return { 1, redis.call('LINDEX', keys.backlog, 0) }

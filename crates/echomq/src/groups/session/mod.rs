@@ -34,4 +34,6 @@ pub(super) use group_session::{Fetched, GroupSession, Interest, SessionOptions, 
 pub(crate) use operator::{purge_dead_letters, redrive, remove, seek};
 pub use pending::PendingEvent;
 pub(crate) use pending::pending;
+pub(crate) use reload::read_by_ids;
+pub(super) use scripts::{RECORD_LOSS, REMOVE};
 pub use start::Start;

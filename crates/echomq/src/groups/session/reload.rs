@@ -49,7 +49,7 @@ async fn read_events(
 
 /// Reads those of these events that the log has. The ids must be in order.
 /// Gaps are passed over, since the caller can tell exactly which events were not found.
-pub(super) async fn read_by_ids(storage: &Arc<StreamStorage>, ids: Vec<EntryId>) -> Result<Vec<Event>> {
+pub(crate) async fn read_by_ids(storage: &Arc<StreamStorage>, ids: Vec<EntryId>) -> Result<Vec<Event>> {
     let (Some(first), Some(&last)) = (ids.first(), ids.last()) else {
         return Ok(Vec::new());
     };

@@ -5,19 +5,15 @@ use std::time::Duration;
 use super::attempts::{PastAttempts, Pending, Settlement};
 use super::event_copy;
 use super::start::JoinPoint;
+use crate::groups::lua::{BACKLOG_FRONT, KEYS, PENDING, PLACE_GROUP, READ_GROUP, group_script};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
 use crate::model::history::Epoch;
 use crate::model::id::{EntryId, Gap, IdRange};
 use crate::model::keys::check_name;
-use crate::storage::live::lua::{BACKLOG, IDS, MISSING_ENTRIES, STREAM_STATE};
-use crate::storage::live::{DEAD_LETTER_KEYS, LiveStream, PageSize, parse_backlog_range};
+use crate::storage::live::lua::{BACKLOG, IDS, MISSING_ENTRIES, STREAM_STATE, TRIMMED_PENDING};
+use crate::storage::live::{LiveStream, PageSize, parse_backlog_range};
 use crate::valkey::{Command, Reply, Script, Value};
-
-const KEYS: &str = include_str!("../lua/include/group_keys.lua");
-const READ_GROUP: &str = include_str!("../lua/include/read_group.lua");
-const PLACE_GROUP: &str = include_str!("../lua/include/place_group.lua");
-const PENDING: &str = include_str!("../lua/include/pending.lua");
 
 /// Makes a script that reads the group's place in the stream, from the helpers for that and its own files.
 macro_rules! reading_group {
@@ -30,18 +26,24 @@ static JOIN: Script = reading_group!(PLACE_GROUP, include_str!("../lua/join.lua"
 static SEEK: Script = reading_group!(PLACE_GROUP, include_str!("../lua/seek.lua"));
 static PURGE: Script = reading_group!(include_str!("../lua/purge.lua"));
 static FETCH: Script = reading_group!(include_str!("../lua/fetch.lua"));
-static HEARTBEAT: Script = reading_group!(PENDING, include_str!("../lua/heartbeat.lua"));
+static HEARTBEAT: Script = reading_group!(TRIMMED_PENDING, PENDING, include_str!("../lua/heartbeat.lua"));
 static REDRIVE: Script = reading_group!(include_str!("../lua/redrive.lua"));
-static SETTLE: Script =
-    Script::allow_oom(&[IDS, STREAM_STATE, KEYS, PENDING, include_str!("../lua/settle.lua")]);
-static TAKE_BACKLOG: Script = Script::allow_oom(&[IDS, KEYS, include_str!("../lua/take_backlog.lua")]);
-static RECORD_LOSS: Script = Script::allow_oom(&[KEYS, PENDING, include_str!("../lua/record_loss.lua")]);
-static LEAVE: Script = Script::allow_oom(&[KEYS, PENDING, include_str!("../lua/leave.lua")]);
-static REMOVE: Script = Script::allow_oom(&[STREAM_STATE, KEYS, include_str!("../lua/remove.lua")]);
-
-/// The stored names of a group's own keys, in the order of `group_keys.lua`.
-const GROUP_KEYS: [&str; 8] =
-    ["state", "owed", "held", "tries", "copies", DEAD_LETTER_KEYS[0], "lost", DEAD_LETTER_KEYS[1]];
+static SETTLE: Script = Script::allow_oom(&[
+    IDS,
+    STREAM_STATE,
+    TRIMMED_PENDING,
+    KEYS,
+    PENDING,
+    include_str!("../lua/settle.lua"),
+]);
+static TAKE_BACKLOG: Script =
+    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, BACKLOG_FRONT, include_str!("../lua/take_backlog.lua")]);
+pub(in crate::groups) static RECORD_LOSS: Script =
+    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, PENDING, include_str!("../lua/record_loss.lua")]);
+static LEAVE: Script =
+    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, PENDING, include_str!("../lua/leave.lua")]);
+pub(in crate::groups) static REMOVE: Script =
+    Script::allow_oom(&[STREAM_STATE, KEYS, include_str!("../lua/remove.lua")]);
 
 /// Runs the scripts of one group, as one of its members.
 #[derive(Clone)]
@@ -114,9 +116,7 @@ impl GroupScripts {
     }
 
     fn call(&self, script: &'static Script) -> Command {
-        let key_set = self.live.keys.state_key("keys");
-        let group_keys = GROUP_KEYS.map(|stored_name| self.key(stored_name));
-        self.live.script(script, [key_set].into_iter().chain(group_keys)).arg(&self.group).arg(&self.member)
+        group_script(&self.live, script, self.group.as_bytes(), self.member.as_bytes())
     }
 
     /// Returns whether it made the group, or `None` if the key has left `epoch`.

@@ -15,6 +15,7 @@ mod query;
 mod reader;
 mod rollback;
 mod seam;
+mod spans;
 mod start;
 mod task;
 
@@ -24,5 +25,6 @@ pub(super) use key_plan::KeyPlan;
 pub(crate) use query::Query;
 pub(super) use reader::Reader;
 pub(crate) use seam::{may_have_skipped, unrecorded_gap};
+pub(crate) use spans::spans_of;
 pub(crate) use start::start_read;
 pub(crate) use task::{ReadStep, ReadTask};

@@ -23,7 +23,8 @@ use crate::model::retry::Retry;
 use crate::storage::archive::{Filter, Scan};
 use crate::storage::live::{CountMark, FollowerDoorbell, LivePage, LiveState, PageSize};
 use crate::storage::sync::{
-    StorageView, StreamStorage, SyncStatus, load_cursor, observe, observe_after, wait_for_tail_reader,
+    StorageView, StreamStorage, SyncStatus, check_cursor_is_of_history, load_cursor, observe, observe_after,
+    wait_for_tail_reader,
 };
 
 /// A follower with an end stops once the server's clock is this far past it, since an append may be a little late.
@@ -61,15 +62,20 @@ impl Reader {
         let mut start = query.window.after;
         let mut mark = None;
         let mut resumes = query.resumes;
+        let mut saved_cursor = None;
         if let Some(name) = &query.cursor
             && let Some(cursor) = load_cursor(&storage, name).await?
         {
             start = Some(cursor.id);
             mark = cursor.mark;
             resumes = cursor.was_read;
+            saved_cursor = Some(name);
         }
         let after = start.unwrap_or(EntryId::MIN);
         let view = observe_after(&storage, after).await?;
+        if let Some(name) = saved_cursor {
+            check_cursor_is_of_history(&storage, name, &view).await?;
+        }
         let last_given = resumes.then(|| LastGiven::new(after, None, mark));
         if mark.is_none() && after >= view.live_state.top {
             mark = Some(seam::mark_at_top(&view.live_state));

@@ -11,7 +11,7 @@ use super::{clean_up, expire};
 use crate::model::error::Result;
 use crate::model::metric_label::counter_label;
 use crate::storage::archive::{Change, Manifest};
-use crate::storage::sync::{StorageView, StreamStorage};
+use crate::storage::sync::{StorageView, StreamStorage, save_hidden_of_gone_key};
 
 /// Nothing will come back for these files later. A reader that still wants one plans its read again.
 const NO_GRACE: Duration = Duration::ZERO;
@@ -60,6 +60,9 @@ pub(crate) async fn close(storage: &StreamStorage, view: &StorageView) -> Result
     let manifest = clean_up::delete_retired_files(volume, manifest, NO_GRACE).await?;
     if !is_finished(&manifest) {
         return Ok(());
+    }
+    if live_state.has_unsaved_hidden {
+        save_hidden_of_gone_key(storage, view).await?;
     }
     if manifest.is_under_pattern() {
         volume.list_as_closed().await?;

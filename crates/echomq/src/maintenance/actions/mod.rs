@@ -7,4 +7,5 @@ pub(super) mod clean_up;
 pub(super) mod close;
 pub(super) mod expire;
 pub(super) mod merge;
+pub(super) mod settle_deletes;
 pub(super) mod trim;

@@ -2,6 +2,8 @@
 //!
 //! One listing is enough, since from then on each stream is watched, and a wipe rings its doorbell.
 
+use std::sync::atomic::Ordering;
+
 use super::trouble::Trouble;
 use crate::maintenance::settings::Settings;
 use crate::maintenance::watchlist::{Find, Watchlist};
@@ -9,7 +11,12 @@ use crate::model::error::Result;
 
 pub(super) async fn run(watchlist: &Watchlist, settings: &Settings) {
     let mut trouble = Trouble::default();
-    while trouble.note("listing the store", list(watchlist).await).is_none() {
+    loop {
+        let listed = trouble.note("listing the store", list(watchlist).await);
+        watchlist.has_asked_store.store(true, Ordering::Relaxed);
+        if listed.is_some() {
+            return;
+        }
         tokio::time::sleep(settings.pause_after(trouble.failures_in_a_row)).await;
     }
 }

@@ -79,7 +79,7 @@ pub(super) struct LastLook {
     pub(super) connection: ConnectionId,
     pub(super) commit: CommitNumber,
     pub(super) probe: Probe,
-    /// A digest of the groups, the policy and the last commit.
+    /// A digest of the groups, the policy, the last commit, and what the gateway's clients have asked for.
     digest: u64,
     last_archived: EntryId,
     entries_added: u64,
@@ -229,8 +229,10 @@ impl Look {
         }
 
         let unarchived = self.measure_unarchived(&live_state, view.as_ref(), &summary, &mut now);
-        let has_positions =
-            !live_state.groups.is_empty() || has_cursors || live_state.saved_positions.is_some();
+        let has_positions = !live_state.groups.is_empty()
+            || has_cursors
+            || live_state.saved_positions.is_some()
+            || live_state.has_hidden;
         let sight = Sight {
             live_state: &live_state,
             view: view.as_ref(),
@@ -354,6 +356,7 @@ impl Look {
             window_of_others: (now.removed_by_others > 0).then_some(live_state.length),
             others_have_just_trimmed: now.removed_by_others
                 > self.last().map_or(0, |last| last.removed_by_others),
+            are_wished_gone: live_state.wishes_reach_unarchived(),
         })
     }
 
@@ -385,6 +388,7 @@ fn can_trim(view: &StorageView, policy: Option<&Policy>) -> bool {
 fn digest_of(live_state: &LiveState) -> u64 {
     let mut hasher = DefaultHasher::new();
     (live_state.published_commit.get(), format!("{:?}", live_state.policy)).hash(&mut hasher);
+    (live_state.wished_count, live_state.wished_through, live_state.has_unsaved_hidden).hash(&mut hasher);
     for group in &live_state.groups {
         (&group.name, group.position, group.pending).hash(&mut hasher);
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::urgency::{SEGMENT_WORTHY_BYTES, Unarchived, Urgency};
 use crate::maintenance::actions::close;
+use crate::maintenance::actions::settle_deletes::has_deletes_to_settle;
 use crate::maintenance::settings::Settings;
 use crate::maintenance::tail_reader::{FAST_TURNOVER, is_trimmed_fast};
 use crate::maintenance::volume_maintenance::VolumeMaintenance;
@@ -129,6 +130,7 @@ impl Plan {
         if check_positions
             || must_change_policy
             || are_notes_outdated(view)
+            || has_deletes_to_settle(&view.live_state)
             || volume_maintenance.is_due(view)
         {
             let has_large_merge = volume_maintenance.has_large_merge(view);

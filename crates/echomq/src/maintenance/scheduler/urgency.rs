@@ -35,6 +35,8 @@ pub(super) struct Unarchived {
     pub(super) window_of_others: Option<u64>,
     /// Whether another client has removed entries since the last look.
     pub(super) others_have_just_trimmed: bool,
+    /// Whether a client of the gateway has asked to trim some of them.
+    pub(super) are_wished_gone: bool,
 }
 
 impl Unarchived {
@@ -52,7 +54,7 @@ impl Unarchived {
         let is_eager = self.others_have_just_trimmed && policy.own_max_delay().is_none();
         let too_many = policy.get_max_len().is_some_and(|limit| self.count > limit);
         let too_large = policy.get_max_bytes().is_some_and(|limit| self.bytes >= limit);
-        if self.is_pressing() || is_eager || too_many || too_large {
+        if self.is_pressing() || is_eager || too_many || too_large || self.are_wished_gone {
             return Duration::ZERO;
         }
 
@@ -84,6 +86,7 @@ mod tests {
         assert!(due_in(Unarchived { age: MINUTE, ..few() }).is_zero());
         assert!(due_in(Unarchived { bytes: 8 << 20, ..few() }).is_zero());
         assert!(due_in(Unarchived { others_have_just_trimmed: true, ..few() }).is_zero());
+        assert!(due_in(Unarchived { are_wished_gone: true, ..few() }).is_zero());
     }
 
     #[test]

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::{Archiving, TidyRequest, are_notes_outdated};
 use crate::maintenance::actions::close::close;
+use crate::maintenance::actions::settle_deletes::{has_deletes_to_settle, settle_deletes};
 use crate::maintenance::outcome::Sweep;
 use crate::maintenance::settings::Settings;
 use crate::maintenance::sweep::archive_and_trim;
@@ -108,11 +109,18 @@ impl Worker {
         archived
     }
 
-    pub(super) async fn tidy(&self, storage: &StreamStorage, request: TidyRequest) -> Result<Worked> {
+    pub(super) async fn tidy(&self, storage: &Arc<StreamStorage>, request: TidyRequest) -> Result<Worked> {
         let tidy = async {
             let view = apply_patterns(storage, AbsentStream::Leave).await?;
             if view.status == SyncStatus::InSync && are_notes_outdated(&view) {
                 renew_notes(storage, &view).await?;
+            }
+            if view.status == SyncStatus::InSync && has_deletes_to_settle(&view.live_state) {
+                // The key itself may go in this step, so the rest is left for the next look to plan.
+                settle_deletes(storage).await?;
+                if !storage.live.read_state_without_groups().await?.meta_is_current {
+                    return Ok(Worked::Done);
+                }
             }
             if request.check_positions && have_positions_moved(storage, &view).await? {
                 save_positions(storage).await?;

@@ -18,6 +18,16 @@ impl IdRange {
         Self { after, through }
     }
 
+    /// Returns the range that holds this id alone.
+    pub(crate) fn only(id: EntryId) -> Self {
+        Self::new(id.before(), id)
+    }
+
+    /// Returns the part of it that lies in `bounds`, which may be empty.
+    pub(crate) fn within(self, bounds: Self) -> Self {
+        Self::new(self.after.max(bounds.after), self.through.min(bounds.through))
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.after >= self.through
     }

@@ -37,6 +37,7 @@ const NEEDED: &[&str] = &[
     "LRANGE key 0 0",
     "LSET key 0 value",
     "LTRIM key 0 0",
+    "PERSIST key",
     "PEXPIRE key 1",
     "PEXPIREAT key 1",
     "RPOP key",
@@ -71,8 +72,10 @@ const NEEDED: &[&str] = &[
     "XTRIM key maxlen 0",
     "ZADD key 0 member",
     "ZCARD key",
+    "ZLEXCOUNT key - +",
     "ZRANGE key 0 0",
     "ZREM key member",
+    "ZREMRANGEBYLEX key - +",
     "ZSCORE key member",
 ];
 

@@ -104,8 +104,8 @@ async fn check_owed_groups(
              can read the archive",
             waiting.group, waiting.owed, waiting.trimmed_pending
         );
-        let remedy = "run `emq consume` or the library in that group, since a stock member never gets them, or give \
-                      them up with `emq group seek`";
+        let remedy = "connect its stock members through the gateway (`emq serve --resp`), or run `emq consume` or the \
+                      library in that group, or give the events up with `emq group seek`";
         findings.warning("groups", message, remedy);
     }
     Ok(())

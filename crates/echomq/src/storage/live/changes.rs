@@ -1,6 +1,7 @@
 //! The ways to learn that a stream has changed: a doorbell where the server tracks keys, and a probe anywhere.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
@@ -13,6 +14,8 @@ use crate::valkey::{Bell, BlockingConnection, Command, Doorbell, Value};
 
 /// The reply that shows an entry to be there is never used, so a large one need not be held.
 const MAX_REPLY_BYTES: usize = 4096;
+/// A change to a group rings no bell, and a client that waits on the group should soon hear of it all the same.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// What one cheap command shows of a stream. A key that is not a stream has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -75,6 +78,7 @@ pub(crate) struct FollowerDoorbell {
     bell: Bell,
     own_connection: BlockingConnection,
     right_to_block: Option<OwnedSemaphorePermit>,
+    is_short_lived: bool,
 }
 
 impl FollowerDoorbell {
@@ -86,12 +90,18 @@ impl FollowerDoorbell {
             bell: Arc::new(move || to_ring.notify_one()),
             own_connection: live.blocking_connection(),
             right_to_block: None,
+            is_short_lived: false,
         }
+    }
+
+    /// Makes one that serves a single command. Opening a connection for that would cost more than it gains.
+    pub(crate) fn short_lived(live: &LiveStream) -> Self {
+        Self { is_short_lived: true, ..Self::new(live) }
     }
 
     /// Returns when there may be an entry after `after`, and at the latest after [`Doorbell::LONGEST_WAIT`].
     pub(crate) async fn wait(&mut self, live: &LiveStream, after: EntryId) -> Result<()> {
-        if self.right_to_block.is_none() {
+        if self.right_to_block.is_none() && !self.is_short_lived {
             self.right_to_block = Arc::clone(&live.connector.right_to_block).try_acquire_owned().ok();
         }
         if self.right_to_block.is_some() || !live.ring_on_change(&[], &self.bell).await? {
@@ -99,7 +109,8 @@ impl FollowerDoorbell {
         }
         if !live.has_entry_after(after).await? {
             // The caller looks again whether or not the bell has rung.
-            drop(tokio::time::timeout(Doorbell::LONGEST_WAIT, self.rung.notified()).await);
+            let longest_wait = if self.is_short_lived { SHORT_WAIT } else { Doorbell::LONGEST_WAIT };
+            drop(tokio::time::timeout(longest_wait, self.rung.notified()).await);
         }
         Ok(())
     }

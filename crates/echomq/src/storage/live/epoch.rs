@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::hidden::HIDDEN_KEY_SUFFIXES;
 use super::lua;
 use super::positions::Restoration;
 use super::state::{Claim, LiveState};
@@ -19,6 +20,7 @@ static CLAIM_EPOCH: Script = Script::allow_oom(&[
     lua::IDS,
     lua::STREAM_STATE,
     lua::MARKER,
+    lua::HIDDEN,
     lua::POSITIONS_NOTE,
     lua::RESTORE_POSITIONS,
     include_str!("lua/claim_epoch.lua"),
@@ -26,6 +28,7 @@ static CLAIM_EPOCH: Script = Script::allow_oom(&[
 static RESTORE_MISSING_POSITIONS: Script = Script::allow_oom(&[
     lua::IDS,
     lua::STREAM_STATE,
+    lua::HIDDEN,
     lua::POSITIONS_NOTE,
     lua::RESTORE_POSITIONS,
     include_str!("lua/restore_missing_positions.lua"),
@@ -95,6 +98,7 @@ impl LiveStream {
         needs.extend(&policy.map(Policy::needs).unwrap_or_default());
 
         let mut keys = vec![self.keys.state_key("archived"), self.keys.state_key("cursors")];
+        keys.extend(HIDDEN_KEY_SUFFIXES.map(|suffix| self.keys.state_key(suffix)));
         let mut restoration_json = None;
         if let Some(positions) = volume.and_then(|volume| volume.positions.as_ref()) {
             let last_archived = last_archived.map_or(EntryId::MIN, EventId::entry);

@@ -27,6 +27,8 @@ static NOTE_SAVED: Script =
 /// A group's position lists this many pending events, and as many dead letters. Any more are saved as one
 /// range that covers them, so after a wipe they are delivered again, along with whatever lay between them.
 const MAX_LISTED: usize = 10_000;
+/// The newest of the hidden ranges are saved, and no more than this. Restoring them is one step on the server.
+pub(crate) const MAX_SAVED_HIDDEN: usize = 100_000;
 const MAX_SAVED_ERROR_BYTES: usize = 256;
 
 /// Parses one item of a group's archive backlog.
@@ -40,7 +42,11 @@ impl LiveStream {
     /// Fails if the key leaves `epoch` meanwhile, so that a wipe is never taken for the removal of its groups.
     pub(crate) async fn read_positions(&self, epoch: &Epoch) -> Result<Positions> {
         let mut positions = Positions::default();
-        for group in self.read_state_in(epoch).await?.groups {
+        let live_state = self.read_state_in(epoch).await?;
+        if live_state.has_hidden {
+            positions.hidden = self.newest_hidden(live_state.last_archived_id(), MAX_SAVED_HIDDEN).await?;
+        }
+        for group in live_state.groups {
             if let Some(position) = self.read_group_position(epoch, &group.name).await? {
                 positions.groups.insert(escape(&group.name), position);
             }
@@ -126,6 +132,9 @@ pub(super) struct Restoration<'a> {
     last_archived: EntryId,
     key_set_key: usize,
     cursors_key: usize,
+    deleted_ids_key: usize,
+    hidden_ranges_key: usize,
+    hidden: &'a [IdRange],
     cursors: BTreeMap<&'a str, String>,
     groups: Vec<GroupRestoration<'a>>,
 }
@@ -174,6 +183,9 @@ impl<'a> Restoration<'a> {
             last_archived,
             key_set_key: add_key(keys.state_key("keys")),
             cursors_key: add_key(keys.state_key("cursors")),
+            deleted_ids_key: add_key(keys.state_key("deleted")),
+            hidden_ranges_key: add_key(keys.state_key("hidden")),
+            hidden: &positions.hidden,
             cursors: positions
                 .cursors
                 .iter()

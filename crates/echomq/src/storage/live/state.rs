@@ -96,6 +96,19 @@ pub(crate) struct LiveState {
     /// Whether a tail reader is at work (`tail_until`). It may hold events that have left the server, and that it
     /// has yet to commit. Those look like a gap, so whoever finds one must wait for its next commit.
     pub(crate) has_tail_reader: bool,
+
+    /// Whether the gateway's clients have deleted any of its events (`hidden`).
+    pub(crate) has_hidden: bool,
+    /// Whether the saved positions may lack some of those.
+    pub(crate) has_unsaved_hidden: bool,
+    /// The oldest entry that they have deleted, and that has yet to be taken out of the stream (`unsettled`).
+    pub(crate) oldest_deleted: Option<EntryId>,
+    /// Its top, and how many entries had been added, when they last deleted the whole key (`cleared`).
+    pub(crate) cleared: Option<CountMark>,
+    /// They have asked to trim this many of the entries ever added (`wish_count`).
+    pub(crate) wished_count: u64,
+    /// They have asked to trim the entries through this id (`wish_id`).
+    pub(crate) wished_through: EntryId,
 }
 
 /// How many gaps were accepted, at a time when the volume had exactly these.
@@ -206,6 +219,13 @@ impl LiveState {
         self.entries_removed().saturating_sub(self.trimmed_by_us)
     }
 
+    /// Returns whether the gateway's clients have asked to trim entries that are not archived yet.
+    pub(crate) fn wishes_reach_unarchived(&self) -> bool {
+        let has_unarchived = self.entries_added > self.accounted_entries;
+        self.wished_count > self.accounted_entries
+            || (has_unarchived && self.wished_through > self.last_archived_id())
+    }
+
     /// Returns whether the meta hash has a policy that came from a pattern.
     pub(crate) fn is_under_pattern(&self) -> bool {
         self.policy.as_ref().is_some_and(|policy| policy.pattern().is_some())
@@ -277,6 +297,9 @@ impl LiveState {
         let totals: Option<ArchiveTotals> = meta.take("totals").maybe(parse_json)?;
         self.totals = totals.filter(|totals| totals.commit == self.published_commit);
         self.accepted_gaps = meta.take("accepted").maybe(parse_json)?;
+        let hidden = meta.take("hidden").maybe(Value::text)?;
+        self.has_hidden = hidden.is_some();
+        self.has_unsaved_hidden = hidden.is_some_and(|state| state == "changed");
 
         if !self.meta_is_current {
             // The other fields count the entries of a key that is gone. This key never held any archived event.
@@ -288,6 +311,13 @@ impl LiveState {
         self.absent_through = meta.take("absent").maybe(Value::entry_id)?.unwrap_or_default();
         self.trimmed_by_us = meta.take("ours").count()?;
         self.has_tail_reader = meta.take("tail_until").count()? > self.now_ms;
+        self.oldest_deleted = meta.take("unsettled").maybe(Value::entry_id)?;
+        self.wished_count = meta.take("wish_count").count()?;
+        self.wished_through = meta.take("wish_id").maybe(Value::entry_id)?.unwrap_or_default();
+        if let [id, entries] = &parse_words::<Vec<_>>(meta.take("cleared"))?[..] {
+            self.cleared =
+                Some(CountMark { id: id.parse()?, entries: Value::Bytes(entries.clone().into()).count()? });
+        }
         self.swept_ms = meta.take("swept").maybe(Value::count)?;
         if let [number, saved_ms, digest] = &parse_words::<Vec<_>>(meta.take("positions"))?[..] {
             let count = |word: &String| Value::Bytes(word.clone().into()).count();

@@ -19,6 +19,7 @@ static TRIM: Script = Script::allow_oom(&[
     lua::MARKER,
     lua::MISSING_ENTRIES,
     lua::BACKLOG,
+    lua::TRIMMED_PENDING,
     lua::BRAND,
     lua::KEY_HEADS,
     lua::TRIM_BOUNDS,
@@ -43,8 +44,8 @@ impl LiveStream {
         let group_names = seen.groups.iter().map(|group| &group.name);
         let mut keys = vec![self.keys.state_key("heads"), self.keys.state_key("keys")];
         for name in group_names.clone() {
-            keys.push(self.keys.group_key(name, "owed"));
-            keys.push(self.keys.group_key(name, "held"));
+            let stored_names = ["owed", "held", "deliveries", "held-index"];
+            keys.extend(stored_names.map(|stored_name| self.keys.group_key(name, stored_name)));
         }
         let step = self.script(&TRIM, keys).arg(seen.top).args(group_names);
 

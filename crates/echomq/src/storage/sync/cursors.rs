@@ -9,7 +9,7 @@ use super::observe::observe_after;
 use super::status::SyncStatus;
 use super::stream_storage::StreamStorage;
 use super::view::StorageView;
-use crate::model::error::Result;
+use crate::model::error::{Result, error};
 use crate::model::id::EntryId;
 use crate::model::keys::unescape;
 use crate::model::positions::Positions;
@@ -23,6 +23,26 @@ pub(crate) async fn load_cursor(storage: &StreamStorage, name: &str) -> Result<O
     // Another client may have restored the stream since the first look.
     let on_server = storage.live.load_cursor(name).await?;
     Ok(on_server.or(saved.map(|id| Cursor { id, mark: None, was_read: false })))
+}
+
+/// A new history uses the old one's ids again, so a cursor of the old one would skip its events.
+/// The step that begins it drops the cursors, and that may not have come before this one was loaded.
+pub(crate) async fn check_cursor_is_of_history(
+    storage: &StreamStorage,
+    name: &str,
+    view: &StorageView,
+) -> Result<()> {
+    let may_have_been_dropped = view.manifest.earlier_histories > 0 && view.live_state.meta_is_current;
+    if view.status == SyncStatus::Reused
+        || (may_have_been_dropped && load_cursor(storage, name).await?.is_none())
+    {
+        return Err(error!(
+            Unavailable,
+            "its key has been made again with earlier ids, and the cursor {name} starts anew once a sweep has begun \
+             the new history; run `emq sweep`, or let `emq serve` do so"
+        ));
+    }
+    Ok(())
 }
 
 /// Returns the last id that each cursor has read, by its name.

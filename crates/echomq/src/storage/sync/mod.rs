@@ -34,14 +34,16 @@ mod view;
 pub use attach::Attach;
 pub(crate) use attach::attach;
 pub(crate) use catalog::{Catalog, META_KEYS, stream_at};
-pub(crate) use cursors::{list_cursors, load_cursor};
+pub(crate) use cursors::{check_cursor_is_of_history, list_cursors, load_cursor};
 pub(crate) use detach::detach;
 pub(crate) use forgotten_positions::restore_forgotten_positions;
 pub(crate) use history::earlier_history;
 pub(crate) use observe::{count_unarchived, observe, observe_after, view_from_memory};
 pub(crate) use patterns::{reconcile_patterns, set_pattern_policy};
 pub(crate) use policy::{AbsentStream, apply_patterns, policy_in_force, set_policy};
-pub(crate) use positions::{have_positions_moved, save_positions, save_positions_after_change};
+pub(crate) use positions::{
+    have_positions_moved, save_hidden_of_gone_key, save_positions, save_positions_after_change,
+};
 pub(crate) use publish::publish;
 pub(crate) use reconcile::{
     reconcile, reconcile_if_possible, reconcile_unless_gone, reconcile_with_positions,

@@ -13,6 +13,7 @@ use crate::model::positions::Positions;
 use crate::model::retry::Retry;
 use crate::model::tasks::lock;
 use crate::storage::archive::{PositionCopies, seal};
+use crate::storage::live::MAX_SAVED_HIDDEN;
 
 /// Returns whether the positions differ from the newest that were saved. It asks nothing of the store.
 pub(crate) async fn have_positions_moved(storage: &StreamStorage, view: &StorageView) -> Result<bool> {
@@ -20,6 +21,8 @@ pub(crate) async fn have_positions_moved(storage: &StreamStorage, view: &Storage
         return Ok(false);
     };
     match &view.live_state.saved_positions {
+        // Saving is what clears this, so that the next delete rings the doorbell again.
+        _ if view.live_state.has_unsaved_hidden => Ok(true),
         Some(saved) => Ok(saved.digest != digest_of(&positions)?),
         None => Ok(!positions.is_empty()),
     }
@@ -80,6 +83,27 @@ pub(crate) async fn save_positions_after_change(storage: &StreamStorage) {
     };
     if let Err(error) = save_if_archived.await {
         tracing::warn!(stream = %storage.name(), %error, "until the next sweep, a wipe would undo this change");
+    }
+}
+
+/// Saves what is hidden in a stream whose key has gone, beside the positions that were saved last.
+pub(crate) async fn save_hidden_of_gone_key(storage: &StreamStorage, view: &StorageView) -> Result<()> {
+    let StorageView { live_state, manifest, .. } = view;
+    let volume = storage.volume_for(live_state)?;
+    let live = storage.live.pinned_to(live_state.connection);
+    let mut retry = Retry::for_race();
+    loop {
+        let listed = volume.list_positions(manifest).await?;
+        let saved = volume.load_listed_positions(manifest, &listed).await?;
+        let mut positions = saved.map(|saved| saved.positions).unwrap_or_default();
+        positions.hidden.extend(live.newest_hidden(manifest.last_archived_id(), MAX_SAVED_HIDDEN).await?);
+        if volume
+            .create_positions(manifest, &listed, &positions.clamped_to(manifest.last_archived_id()))
+            .await?
+        {
+            return Ok(());
+        }
+        retry.after_lost_race().await?;
     }
 }
 

@@ -37,8 +37,9 @@ pub(crate) fn put_joined_string(out: &mut Vec<u8>, parts: &[&[u8]]) {
     out.extend_from_slice(b"\r\n");
 }
 
+/// Writes an id as a string.
 #[inline]
-pub(crate) fn put_entry_id(out: &mut Vec<u8>, id: EntryId) {
+pub fn put_entry_id(out: &mut Vec<u8>, id: EntryId) {
     let mut ms = itoa::Buffer::new();
     let mut sequence = itoa::Buffer::new();
     put_joined_string(out, &[ms.format(id.ms()).as_bytes(), b"-", sequence.format(id.seq()).as_bytes()]);

@@ -10,6 +10,9 @@ use super::line::{ENDING_SIZE, Line};
 
 const MAX_WORDS: usize = 1 << 20;
 const MAX_INLINE_BYTES: usize = 64 << 10;
+/// Valkey's own limits for a client that has not logged in.
+const MAX_WORDS_BEFORE_LOGIN: usize = 10;
+const MAX_WORD_BYTES_BEFORE_LOGIN: usize = 16 << 10;
 /// This is ample for the line that declares a length.
 const MAX_HEADER_BYTES: usize = 32;
 
@@ -17,7 +20,7 @@ const MAX_HEADER_BYTES: usize = 32;
 pub type ProtocolError = &'static str;
 
 /// Holds a client's input, and gives it out a command at a time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct RequestParser {
     buffer: BytesMut,
     /// How many bytes of the first command have been checked, so that a long one is scanned only once.
@@ -26,11 +29,24 @@ pub struct RequestParser {
     words_left: usize,
     /// The first command in canonical form, if it came as a line of text.
     inline: Option<Vec<u8>>,
+    /// Whether only the small commands of a client that has not logged in are allowed.
+    is_restricted: bool,
 }
 
 impl RequestParser {
     /// The most bytes in one command.
     pub const MAX_COMMAND_BYTES: usize = 64 << 20;
+
+    /// Sets whether to allow only the small commands of a client that has not logged in.
+    /// A command that was refused for that reason is still the next one.
+    pub fn restrict(&mut self, is_restricted: bool) {
+        self.is_restricted = is_restricted;
+    }
+
+    /// Returns whether lifting the restriction would mend this problem.
+    pub fn needs_login(problem: ProtocolError) -> bool {
+        problem.starts_with("unauthenticated")
+    }
 
     /// Returns the buffer that new input must be added to.
     pub fn buffer(&mut self) -> &mut BytesMut {
@@ -76,6 +92,9 @@ impl RequestParser {
         if words > MAX_WORDS {
             return Err(BAD_COUNT);
         }
+        if self.is_restricted && words > MAX_WORDS_BEFORE_LOGIN {
+            return Err("unauthenticated multibulk length");
+        }
         self.checked = line.size;
         self.words_left = words;
         Ok(true)
@@ -107,6 +126,9 @@ impl RequestParser {
         let end = line.size.saturating_add(length);
         if end > Self::MAX_COMMAND_BYTES.saturating_sub(self.checked) {
             return Err("a command is limited to 64 MiB");
+        }
+        if self.is_restricted && length > MAX_WORD_BYTES_BEFORE_LOGIN {
+            return Err("unauthenticated bulk length");
         }
         match rest.get(end..end + ENDING_SIZE) {
             Some(b"\r\n") => {

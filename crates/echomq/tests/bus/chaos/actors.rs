@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Line, Recorder};
 use super::scenario::Scenario;
-use super::stock_actors;
+use super::{gateway_app, stock_actors};
 use crate::support::*;
 
 pub const TIMEOUT: Duration = Duration::from_millis(500);
@@ -32,6 +32,11 @@ pub enum Actor {
     StockProducer,
     StockMember,
     RoomOwner,
+    /// This says which of the two it is.
+    Gateway(usize),
+    AppProducer,
+    AppMember,
+    AppQueueWorker,
 }
 
 /// All that an actor's process is told.
@@ -43,6 +48,7 @@ pub struct Role {
     pub url: String,
     pub archive: String,
     pub journal: PathBuf,
+    pub gateway_ports: [u16; 2],
 }
 
 pub struct Stage {
@@ -63,6 +69,9 @@ pub async fn act(role: Role) {
     if matches!(role.actor, Actor::StockProducer | Actor::StockMember | Actor::RoomOwner) {
         return stock_actors::act(role.actor, &role.url, stage).await;
     }
+    if matches!(role.actor, Actor::AppProducer | Actor::AppMember | Actor::AppQueueWorker) {
+        return stock_actors::act_through_gateways(role.actor, role.gateway_ports, stage).await;
+    }
 
     let builder = Bus::builder().url(role.url).archive(role.archive).timeout(TIMEOUT);
     let builder = builder.archive_setting("AWS_TIMEOUT", "600ms");
@@ -73,7 +82,7 @@ pub async fn act(role: Role) {
         }
     };
     let stream = log(&bus);
-    let is_archiver = role.actor == Actor::Archiver;
+    let is_archiver = matches!(role.actor, Actor::Archiver | Actor::Gateway(_));
     let _archiver =
         is_archiver.then(|| bus.archiver().tick(MS * 15).max_delay(MS * 40).grace(MS * 50).spawn());
     for round in 0.. {
@@ -85,6 +94,7 @@ pub async fn act(role: Role) {
             Actor::Table => stage.table(&stream).await,
             Actor::Member => consume(stream.group("ours", Start::Existing), "ours", &stage.journal).await,
             Actor::Worker => work(&bus.queue("test").unwrap(), false, &stage.journal).await,
+            Actor::Gateway(which) => gateway_app::serve(&bus, &builder, role.gateway_ports[which]).await,
             // Sweeps on demand take no lease, so archivers really do race.
             _ => stream.sweep().await.map(|_| stage.journal.write(Line::Swept)),
         };

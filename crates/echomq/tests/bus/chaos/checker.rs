@@ -342,7 +342,8 @@ pub fn summary(run: &Outcome) -> String {
         _ => 0,
     };
     format!(
-        "{:?}, {} events, {} lost, {} rollbacks, {} gaps, {} reads, {} warnings to followers, {} deliveries, {} jobs",
+        "{:?}, {} events, {} lost, {} rollbacks, {} gaps, {} reads, {} warnings to followers, {} deliveries, {} jobs, \
+         {} batches handled through gateways",
         run.scenario,
         run.log.len(),
         run.journal.iter().map(lost_of).sum::<usize>(),
@@ -352,5 +353,6 @@ pub fn summary(run: &Outcome) -> String {
         count(|line| matches!(line, Line::Followed { told, .. } if !told.is_empty())),
         count(|line| matches!(line, Line::Handled { .. })),
         count(|line| matches!(line, Line::JobRan { .. })),
+        count(|line| matches!(line, Line::AppHandled { .. })),
     )
 }

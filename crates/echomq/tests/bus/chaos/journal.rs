@@ -78,6 +78,18 @@ pub enum Line {
         key: String,
     },
 
+    /// The application behind the gateways has appended, handled or deleted these.
+    AppAppended {
+        key: String,
+        ids: Vec<EntryId>,
+    },
+    AppHandled {
+        key: String,
+        ids: Vec<EntryId>,
+    },
+    AppDeleted {
+        ids: Vec<EntryId>,
+    },
     /// A call failed in a way that no fault of this scenario excuses.
     Error(String),
 }

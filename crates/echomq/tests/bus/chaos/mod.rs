@@ -5,6 +5,7 @@
 
 mod actors;
 mod checker;
+mod gateway_app;
 mod journal;
 mod rooms;
 mod scenario;
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use echomq::{ErrorKind, Start};
 use fastrand::Rng;
-use testkit::{Child, Fault};
+use testkit::{Child, Fault, Port};
 
 use self::actors::{Actor, Role};
 use self::checker::Outcome;
@@ -27,7 +28,7 @@ use self::server::{Handles, Server, persist};
 use self::stock_actors::STOCK_GROUP;
 use crate::support::*;
 
-const ACTORS: [Actor; 17] = {
+const ACTORS: [Actor; 24] = {
     use Actor::*;
     [
         Writer,
@@ -47,11 +48,20 @@ const ACTORS: [Actor; 17] = {
         StockMember,
         RoomOwner,
         RoomOwner,
+        AppProducer,
+        AppMember,
+        AppMember,
+        AppQueueWorker,
+        AppQueueWorker,
+        Gateway(0),
+        Gateway(1),
     ]
 };
 const FAULTS: usize = 24;
 /// The scenario's own fault is sure to strike at these turns, besides those that the seed picks.
 const SURE_STRIKES: [usize; 2] = [8, 16];
+/// The two gateways are killed in turn, this many turns apart, besides the kills that the seed picks.
+const TURNS_PER_GATEWAY_KILL: usize = 6;
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 #[tokio::test(flavor = "multi_thread")]
@@ -96,7 +106,9 @@ struct Run<'a> {
     rng: Rng,
     folder: PathBuf,
     server: Server,
+    builder: echomq::BusBuilder,
     bus: echomq::Bus,
+    gateway_ports: [Port; 2],
     handles: Handles,
     actors: Vec<Child>,
 }
@@ -107,7 +119,11 @@ impl<'a> Run<'a> {
         let mut server = Server::start(scenario).await;
         let builder = s3.direct(&server.url(), &format!("chaos-{seed}"));
         let bus = builder.clone().connect().await.unwrap();
-        let handles = Handles { stream: log(&bus), offline: open(builder.offline()).await };
+        let offline = open(builder.clone().offline()).await;
+        let handles = Handles { stream: log(&bus), offline, app_streams: gateway_app::streams(&bus) };
+        for stream in &handles.app_streams {
+            stream.set_policy(echomq::Policy::archive()).await.unwrap();
+        }
 
         let policy = keep(rng.u64(..200)).exact(rng.bool()).pass_groups(rng.u8(..4) > 0).key_field("k");
         handles.stream.set_policy(policy).await.unwrap();
@@ -120,8 +136,19 @@ impl<'a> Run<'a> {
             server.dump(&handles).await;
         }
 
-        let mut run =
-            Self { s3, seed, scenario, rng, folder: folder.into(), server, bus, handles, actors: Vec::new() };
+        let mut run = Self {
+            s3,
+            seed,
+            scenario,
+            rng,
+            folder: folder.into(),
+            server,
+            builder,
+            bus,
+            gateway_ports: [Port::reserve(), Port::reserve()],
+            handles,
+            actors: Vec::new(),
+        };
         File::create(run.journal()).unwrap();
         run.actors = ACTORS.map(|actor| run.spawn(actor)).into();
         run.wait_for_progress().await;
@@ -140,6 +167,7 @@ impl<'a> Run<'a> {
             url: self.server.url(),
             archive: self.s3.minio.url(&format!("chaos-{}", self.seed)),
             journal: self.journal(),
+            gateway_ports: self.gateway_ports.each_ref().map(Port::number),
         };
         let log = File::create(self.folder.join(format!("{actor:?}-{}.log", role.own_seed))).unwrap();
         let mut command = testkit::respawn(&serde_json::to_string(&role).unwrap());
@@ -159,6 +187,10 @@ impl<'a> Run<'a> {
                 13 => self.server.strike(&self.handles, &mut self.rng).await,
                 14 if self.rng.u8(..3) == 0 => self.server.pause().await,
                 _ => self.disturb_store(),
+            }
+            if turn % TURNS_PER_GATEWAY_KILL == TURNS_PER_GATEWAY_KILL / 2 {
+                let place = ACTORS.len() - 1 - turn / TURNS_PER_GATEWAY_KILL % 2;
+                self.actors[place] = self.spawn(ACTORS[place]);
             }
             tokio::time::sleep(MS * self.rng.u32(20..90)).await;
             if self.scenario == Scenario::Durable {
@@ -185,7 +217,7 @@ impl<'a> Run<'a> {
     /// Waits until every kind of actor is getting work done.
     async fn wait_for_progress(&self) {
         type IsProgress = fn(&Line) -> bool;
-        let kinds: [(&str, IsProgress); 9] = [
+        let kinds: [(&str, IsProgress); 11] = [
             ("writer", |line| matches!(line, Line::Appended { ids, .. } if ids.len() > 1)),
             ("reader", |line| matches!(line, Line::Read { .. })),
             ("follower", |line| matches!(line, Line::Followed { .. })),
@@ -194,6 +226,8 @@ impl<'a> Run<'a> {
             ("worker", |line| matches!(line, Line::JobRan { .. })),
             ("archiver", |line| matches!(line, Line::Swept)),
             ("room owner", |line| matches!(line, Line::RoomArchived { .. })),
+            ("app member", |line| matches!(line, Line::AppHandled { key, .. } if key == gateway_app::CAPPED)),
+            ("queue worker", |line| matches!(line, Line::AppDeleted { .. })),
             ("counter", |line| matches!(line, Line::Counted)),
         ];
         // A counter whose last event another client has trimmed away cannot know what to expect.
@@ -243,6 +277,7 @@ impl<'a> Run<'a> {
             .await;
         }
         persist(async || actors::work(&self.bus.queue("test")?, true, &journal).await).await;
+        let shown_in_queue = gateway_app::finish(&self.bus, &self.builder, &journal).await;
         stream.verify().await.unwrap();
 
         let outcome = Outcome {
@@ -255,6 +290,9 @@ impl<'a> Run<'a> {
         self.check_for_silent_loss(&outcome).await;
         let client = self.server.client().await;
         self.server.broken.extend(rooms::check(&self.bus, &client, self.scenario, &outcome.journal).await);
+        self.server
+            .broken
+            .extend(gateway_app::check(&self.bus, self.scenario, &outcome.journal, &shown_in_queue).await);
         outcome
     }
 

@@ -33,6 +33,7 @@ pub struct Server {
 pub struct Handles {
     pub stream: Stream,
     pub offline: Stream,
+    pub app_streams: [Stream; 2],
 }
 
 /// Tries a call of the run's own again, since it meets the same faults as the actors' do.
@@ -130,7 +131,9 @@ impl Server {
 
     /// A dump from before a wipe has been repaired holds another log, which takes an operator to attach.
     pub async fn dump(&mut self, handles: &Handles) {
-        persist(async || handles.stream.progress("any").await).await;
+        for stream in handles.app_streams.iter().chain([&handles.stream]) {
+            persist(async || stream.progress("any").await).await;
+        }
         let client = self.client().await;
         let info: redis::streams::StreamInfoStreamReply = client.run(&["XINFO", "STREAM", KEY]).await;
         client.run::<()>(&["SAVE"]).await;

@@ -5,6 +5,7 @@ use redis::streams::StreamReadReply;
 use testkit::Stock;
 
 use super::actors::{Actor, Stage, TIMEOUT};
+use super::gateway_app;
 use super::journal::Line;
 use super::rooms::own_rooms;
 use super::scenario::Scenario;
@@ -26,6 +27,25 @@ pub async fn act(actor: Actor, url: &str, mut stage: Stage) {
         };
         if let Err(error) = session.await {
             tracing::debug!(%error, "a stock client connects again");
+        }
+        tokio::time::sleep(MS * 10).await;
+    }
+}
+
+/// Like [`act`], with either gateway at random for each connection.
+pub async fn act_through_gateways(actor: Actor, ports: [u16; 2], mut stage: Stage) {
+    loop {
+        let url = format!("redis://127.0.0.1:{}", ports[stage.rng.usize(..2)]);
+        let session = async {
+            let client = Stock::connect(&url).await?;
+            match actor {
+                Actor::AppProducer => gateway_app::produce(&client, &mut stage).await,
+                Actor::AppMember => gateway_app::consume(&client, gateway_app::CAPPED, &mut stage).await,
+                _ => gateway_app::consume(&client, gateway_app::QUEUE, &mut stage).await,
+            }
+        };
+        if let Err(error) = session.await {
+            tracing::warn!(%error, "a client of the gateways connects again");
         }
         tokio::time::sleep(MS * 10).await;
     }

@@ -1,5 +1,5 @@
 -- Helpers for pending events. Valkey lists those that are still in the stream, and `keys.trimmed_pending`
--- lists the rest. These helpers cover both, and need group_keys.lua.
+-- lists the rest. These helpers cover both, and need trimmed_pending.lua and group_keys.lua.
 
 -- Lua's unpack takes fewer than 8,000 values.
 local MAX_IDS_PER_COMMAND = 4000
@@ -30,13 +30,18 @@ local function split_ids(text)
   return ids
 end
 
--- Deletes what our own keys hold for these events.
+-- Deletes what our own keys hold for these events, and returns how many of them were trimmed pending events.
 local function forget_events(ids)
+  local has_records = redis.call('EXISTS', keys.attempts, keys.redriven) > 0
+  local forgotten_count = 0
   in_chunks(ids, function(...)
-    redis.call('HDEL', keys.trimmed_pending, ...)
-    redis.call('HDEL', keys.attempts, ...)
-    redis.call('HDEL', keys.redriven, ...)
+    forgotten_count = forgotten_count + remove_trimmed_pending(keys, ...)
+    if has_records then
+      redis.call('HDEL', keys.attempts, ...)
+      redis.call('HDEL', keys.redriven, ...)
+    end
   end)
+  return forgotten_count
 end
 
 local function finish_events(ids)
@@ -70,7 +75,7 @@ local function claim_own_entries(new_owner, limit, options)
   -- XCLAIM drops an entry that has left the stream from the pending list, so our own list must take it over.
   for _, id in ipairs(ids) do
     if not is_claimed[id] then
-      redis.call('HSET', keys.trimmed_pending, id, new_owner)
+      add_trimmed_pending(keys, { id, new_owner })
     end
   end
   return #ids, claimed_ids

@@ -1,4 +1,9 @@
--- Puts a group that exists at a start. It needs read_group.lua.
+-- Helpers that put a group at a start. They need read_group.lua.
+
+local function forget_earlier_group()
+  redis.call('UNLINK', keys.members, keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index,
+    keys.attempts, keys.redriven)
+end
 
 -- `start` is "new", "oldest", or the id after which the group starts.
 local function place_group(stream, start)

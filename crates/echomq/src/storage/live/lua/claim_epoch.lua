@@ -8,7 +8,8 @@ local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local last_archived_key = KEYS[3]
 local cursors_key = KEYS[4]
--- KEYS[5] onwards: the keys that restore_positions.lua needs, if there are positions to restore.
+local hidden_keys = { meta = meta_key, key_set = KEYS[5], deleted_ids = KEYS[6], hidden_ranges = KEYS[7] }
+-- KEYS[8] onwards: the keys that restore_positions.lua needs, if there are positions to restore.
 
 -- An empty argument means that there is none.
 local seen_epoch = ARGV[1]
@@ -26,6 +27,19 @@ local function unless_empty(argument)
     return argument
   end
   return nil
+end
+
+-- What was hidden in the archive stays so. Beyond it, the new key may use the old one's ids for other events.
+local function keep_hidden_through(last_kept)
+  local range_at_end = first_range_reaching(hidden_keys, last_kept)
+  redis.call('ZREMRANGEBYLEX', hidden_keys.deleted_ids, '(' .. to_sortable(last_kept), '+')
+  redis.call('ZREMRANGEBYLEX', hidden_keys.hidden_ranges, '[' .. to_sortable(last_kept), '+')
+  if range_at_end and id_before(range_at_end.after, last_kept) then
+    hide_range(hidden_keys, range_at_end.after, last_kept)
+  end
+  if last_hidden_id(hidden_keys) ~= '0-0' then
+    note_hidden_changed(hidden_keys)
+  end
 end
 
 local stream = read_stream_state(stream_key, meta_key)
@@ -72,6 +86,9 @@ park_marker(stream, unless_empty(policy_json), unless_empty(last_archived))
 -- What was published in another epoch counts the entries of another key.
 if stream.meta.epoch ~= new_epoch then
   redis.call('DEL', meta_key, last_archived_key)
+  if stream.meta.hidden then
+    keep_hidden_through(unless_empty(last_archived) or '0-0')
+  end
 end
 for field, value in pairs(format_fields) do
   redis.call('HSET', meta_key, field, value)

@@ -15,6 +15,11 @@ if noted_epoch ~= epoch or digits_below(number, noted_number) then
   return 1
 end
 
+-- The saver reads what is hidden only after this, so whatever is hidden later marks it as changed again.
+if digest == '' and redis.call('HGET', meta_key, 'hidden') == 'changed' then
+  redis.call('HSET', meta_key, 'hidden', 'saved')
+end
+
 if digest ~= '' then
   redis.call('HSET', meta_key, 'positions', number .. ' ' .. to_digits(now_ms()) .. ' ' .. digest)
 elseif number ~= noted_number then

@@ -97,6 +97,9 @@ if stream.meta_is_current then
   redis.call('HDEL', meta_key, 'policy', 'claim', 'claim_removed', 'claim_added', 'claim_top')
 else
   redis.call('DEL', meta_key)
+  if stream.meta.hidden then
+    redis.call('HSET', meta_key, 'hidden', 'changed')
+  end
 end
 redis.call('HSET', meta_key, 'epoch', publication.epoch, 'commit', to_digits(publication.commit))
 for name, value in pairs(publication.meta_fields) do

@@ -8,7 +8,7 @@ local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local key_heads_key = KEYS[3]
 local key_set_key = KEYS[4]
--- KEYS[5] onwards: for each group, its archive backlog and then its hash of trimmed pending events.
+-- KEYS[5] onwards: for each group, its archive backlog and then the three keys of trimmed_pending.lua.
 
 -- The top when the caller began. Further steps are asked for until the key heads have reached it.
 local top_at_start = ARGV[1]
@@ -30,7 +30,9 @@ local SWEPT_PRECISION_MS = 10000
 local keys_by_group = {}
 for place = 1, #ARGV - 1 do
   local group_name = ARGV[1 + place]
-  keys_by_group[group_name] = { backlog = KEYS[3 + 2 * place], trimmed_pending = KEYS[4 + 2 * place] }
+  local backlog, trimmed_pending, deliveries, pending_index = unpack(KEYS, 1 + 4 * place, 4 + 4 * place)
+  keys_by_group[group_name] =
+    { backlog = backlog, trimmed_pending = trimmed_pending, deliveries = deliveries, pending_index = pending_index }
 end
 
 -- Returns the groups that the trim must wait for, and those that it passes. Under `pass_groups` it does not
@@ -150,7 +152,7 @@ end
 
 -- A group that a stock client made has listed no keys. Once it has gone with the stream, only this set names them.
 local function register_keys(group_keys)
-  redis.call('SADD', key_set_key, group_keys.backlog, group_keys.trimmed_pending)
+  redis.call('SADD', key_set_key, group_keys.backlog, group_keys.trimmed_pending, group_keys.deliveries, group_keys.pending_index)
 end
 
 -- Returns how many of the group's pending entries it has moved to our own hash.
@@ -158,7 +160,7 @@ local function keep_pending(group, group_keys, trimmed_through)
   if group.pending == 0 then
     return 0
   end
-  local moved_count = move_trimmed_pending(stream_key, group.name, group_keys.trimmed_pending, trimmed_through)
+  local moved_count = move_trimmed_pending(stream_key, group.name, group_keys, '-', trimmed_through)
   if moved_count > 0 then
     register_keys(group_keys)
   end
@@ -252,6 +254,10 @@ if policy.key_field then
   end
 end
 
+-- What the gateway's clients have asked for comes first, and the policy has its turn in a later step.
+local wish = policy_for_wishes(stream, bound)
+policy = wish or policy
+
 local waiting_for, passed = sort_groups(stream, policy)
 read_oldest_pending_ids(stream, waiting_for)
 local bound_of_all_steps = lower_for_groups(bound, waiting_for)
@@ -270,7 +276,7 @@ end
 -- 3. Within that bound, remove what is too old, or else what is too many.
 -- Whoever is passed, or is left without the events, must be able to tell exactly which ones went.
 local exact = policy.exact or policy.discard or policy.pass_groups
-local aged_through = earlier_id(bound, last_id_aged_on_server(stream, policy, now))
+local aged_through = earlier_id(bound, wish and wish.last_unwanted_id or last_id_aged_on_server(stream, policy, now))
 local too_old_through = later_id(last_too_old_id(bound, policy, now), aged_through)
 local trimmed_through = remove_oldest(stream, too_old_through, MAX_ENTRIES_IN_NODES, exact)
 if not trimmed_through then
@@ -294,4 +300,4 @@ keep_places_of_passed_groups(stream, passed_now, trimmed_through)
 -- Another step is asked for, unless this was a short trim for the length limit alone.
 local step_was_full = trimmed_count >= MAX_SINGLE_ENTRIES or is_bound_lowered
 local has_old_entries = too_old_through ~= '0-0'
-return reply(trimmed_count, heads_are_behind or step_was_full or has_old_entries or policy.max_bytes ~= nil)
+return reply(trimmed_count, heads_are_behind or step_was_full or has_old_entries or wish ~= nil or policy.max_bytes ~= nil)

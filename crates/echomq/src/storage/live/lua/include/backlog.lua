@@ -61,22 +61,3 @@ local function backlog_and_move_group(stream, group, backlog_key, through)
   redis.call('XGROUP', 'SETID', stream.key, group.name, position_arguments(stream, through))
   group.position = through
 end
-
-local MAX_PENDING_MOVED = 1000
-
--- XAUTOCLAIM silently drops a pending entry that is no longer in the stream. So such entries move to a hash of
--- our own, where each stays with its member. This moves some of them, and returns how many.
-local function move_trimmed_pending(stream_key, group_name, trimmed_pending_key, trimmed_through)
-  local ids = {}
-  local ids_and_members = {}
-  for index, pending in ipairs(redis.call('XPENDING', stream_key, group_name, '-', trimmed_through, MAX_PENDING_MOVED)) do
-    ids[index] = pending[1]
-    ids_and_members[2 * index - 1] = pending[1]
-    ids_and_members[2 * index] = pending[2]
-  end
-  if #ids > 0 then
-    redis.call('HSET', trimmed_pending_key, unpack(ids_and_members))
-    redis.call('XACK', stream_key, group_name, unpack(ids))
-  end
-  return #ids
-end

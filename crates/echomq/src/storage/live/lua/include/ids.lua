@@ -82,3 +82,15 @@ local function now_ms()
   local seconds, microseconds = time[1], time[2]
   return seconds * 1000 + math.floor(microseconds / 1000)
 end
+
+-- Writes an id so that byte order is id order, as a sorted set needs. A letter before each half gives its length.
+local function to_sortable(id)
+  local ms, sequence = split_id(id)
+  return string.char(96 + #ms) .. ms .. string.char(96 + #sequence) .. sequence
+end
+
+-- Reads the id at the start of `text`, which to_sortable has written.
+local function from_sortable(text)
+  local ms, sequence = string.match(text, '^%a(%d+)%a(%d+)')
+  return ms .. '-' .. sequence
+end

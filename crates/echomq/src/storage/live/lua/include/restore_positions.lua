@@ -1,4 +1,4 @@
--- Puts saved groups and cursors back on a server that has lost them. It needs ids.lua.
+-- Puts saved groups and cursors back on a server that has lost them. It needs ids.lua and hidden.lua.
 --
 -- `Restoration` in positions.rs writes the plan. Where that names a key, it gives its place in KEYS.
 
@@ -37,6 +37,22 @@ local function has_never_read(group)
   return group.entries_read == nil and group.pending == 0
 end
 
+-- Nothing is ever shown again once it has been hidden, so these are simply added to what the server has.
+local function restore_hidden(plan)
+  local hidden_keys = {
+    meta = KEYS[2],
+    key_set = KEYS[plan.key_set_key],
+    deleted_ids = KEYS[plan.deleted_ids_key],
+    hidden_ranges = KEYS[plan.hidden_ranges_key],
+  }
+  for _, range in ipairs(plan.hidden) do
+    hide_range(hidden_keys, range.after, range.through)
+  end
+  if #plan.hidden > 0 then
+    note_hidden_changed(hidden_keys)
+  end
+end
+
 -- `was_wiped` says that any group which the key has was made after the loss, and knows nothing of the archive.
 -- Otherwise the key was attached or rolled back, and the groups that it has are left as they are.
 local function restore_positions(stream, plan, was_wiped)
@@ -56,6 +72,8 @@ local function restore_positions(stream, plan, was_wiped)
         KEYS[saved.dead_letters_key], KEYS[saved.later_dead_letters_key])
     end
   end
+
+  restore_hidden(plan)
 
   -- A cursor that has outlived the stream's key is newer than the saved one.
   for name, place in pairs(plan.cursors) do

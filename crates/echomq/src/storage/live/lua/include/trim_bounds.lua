@@ -83,6 +83,20 @@ local function age_by_marks(marks, safe_id, policy, now)
   return aged_through, table.concat(kept, ' ')
 end
 
+-- Returns a policy that trims what the gateway's clients have asked for, or nil if none of that is within `bound`.
+-- Like a trim on a plain server it does not wait for groups, which are then owed those events.
+local function policy_for_wishes(stream, bound)
+  if not stream.first_id or id_before(bound, stream.first_id) then
+    return nil
+  end
+  local last_unwanted_id = stream.meta.wish_id or '0-0'
+  local excess = tonumber(stream.meta.wish_count or 0) - stream.entries_removed
+  if excess <= 0 and id_before(last_unwanted_id, stream.first_id) then
+    return nil
+  end
+  return { pass_groups = true, max_len = math.max(stream.length - excess, 0), last_unwanted_id = last_unwanted_id }
+end
+
 -- Returns how many entries are past the policy's length limit.
 local function excess_by_length(stream, policy)
   if not policy.max_len then

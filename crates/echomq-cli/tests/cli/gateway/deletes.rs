@@ -1,0 +1,116 @@
+//! A client's delete hides events from the gateway's clients, and the log keeps them.
+
+use testkit::eventually;
+
+use super::{Gateway, Wire, await_length, fill, logged};
+use crate::harness::Emq;
+
+#[tokio::test]
+async fn a_queue_that_deletes_in_any_order_frees_its_memory_and_leaves_one_hidden_range() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:q --create").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms --max-delay 100ms").await;
+    let mut client = gateway.client().await;
+    client.get("XGROUP CREATE q g 0").await;
+    fill(&mut client, "q", "", 1..=2001).await;
+
+    let mut ids = client.get("XREADGROUP GROUP g c STREAMS q >").await.ids_read();
+    ids.retain(|id| *id != 7);
+    fastrand::Rng::with_seed(1).shuffle(&mut ids);
+    for id in ids {
+        assert_eq!(
+            client.get(&format!("MULTI; XACK q g {id}; XDEL q {id}; EXEC")).await.to_string(),
+            "*2\\r\\n:1\\r\\n:1\\r\\n"
+        );
+    }
+    assert_eq!((client.get("XLEN q").await.number(), client.get("XRANGE q - +").await.ids()), (1, vec![7]));
+    await_length(&emq, "q", 1).await;
+
+    client.get("XDEL q 7").await;
+    await_length(&emq, "q", 0).await;
+    let hidden_key = client.get("KEYS *:hidden").await.items[0].text();
+    assert_eq!(client.get(&format!("ZCARD {hidden_key}")).await.number(), 1);
+    assert_eq!(logged(&emq, "q").await, Vec::from_iter(1..=2001));
+    assert_eq!(emq.json("info key:q").await["gaps"], serde_json::json!([]));
+}
+
+#[tokio::test]
+async fn a_long_reply_leaves_out_thousands_of_scattered_deletes() {
+    let emq = Emq::start().await;
+    fill(&mut Wire::connect(emq.server.port()).await, "s", "", 1..=90_000).await;
+    emq.sweep_down_to("key:s", 5000).await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    let deleted = Vec::from_iter((15..=90_000).step_by(15).map(|id: u64| id.to_string()));
+    assert_eq!(client.get(&format!("XDEL s {}", deleted.join(" "))).await.number(), 6000);
+
+    let visible = Vec::from_iter((1..=90_000).filter(|id| id % 15 != 0));
+    assert!(client.get("XRANGE s - +").await.ids() == visible);
+    assert!(client.get("XREVRANGE s + -").await.ids().iter().eq(visible.iter().rev()));
+}
+
+#[tokio::test]
+async fn a_deleted_key_is_gone_for_clients_and_stays_in_the_log_whether_or_not_it_was_archived() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:own --create").await;
+    emq.ok("policy set --pattern key:room:*").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let mut client = gateway.client().await;
+    for key in ["own", "room:1"] {
+        fill(&mut client, key, "", 1..=5).await;
+        client.get(&format!("XGROUP CREATE {key} g 0; SET other 1")).await;
+        assert_eq!(client.get(&format!("DEL other {key} absent")).await.number(), 2);
+        assert_eq!(client.get(&format!("EXISTS other {key}")).await.number(), 0);
+        assert_eq!(client.get(&format!("XRANGE {key} - +")).await.ids(), [0; 0]);
+
+        // The stream's state on the server goes too, under a pattern.
+        emq.ok("sweep").await;
+        assert_eq!(client.get(&format!("XREAD STREAMS {key} 0")).await.ids_read(), [0; 0]);
+        fill(&mut client, key, "", 6..=7).await;
+        assert_eq!(client.get(&format!("XRANGE {key} - +")).await.ids(), [6, 7]);
+        assert_eq!(
+            client
+                .get(&format!("XGROUP CREATE {key} g 0; XREADGROUP GROUP g c STREAMS {key} >"))
+                .await
+                .ids_read(),
+            [6, 7]
+        );
+        assert_eq!(logged(&emq, key).await, Vec::from_iter(1..=7));
+    }
+
+    // Ids may start again only where that begins a new history.
+    assert!(client.get("DEL own; XADD own 1 n 1").await.text().contains("equal or smaller"));
+    assert_eq!(client.get("DEL room:1; XADD room:1 1 n 1; XRANGE room:1 - +").await.ids(), [1]);
+    assert_eq!(emq.rows("read key:room:1 --history 1").await.len(), 7);
+}
+
+#[tokio::test]
+async fn a_transaction_that_deletes_a_key_and_fills_it_again_keeps_only_the_new_entries() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let mut client = gateway.client().await;
+    let results = client
+        .get("MULTI; XADD s 1 n 1; DEL s; XGROUP CREATE s g $ MKSTREAM; XADD s 2 n 2; XLEN s; EXEC")
+        .await;
+    assert_eq!([results.items[1].text(), results.items[2].text(), results.items[4].text()], ["1", "OK", "1"]);
+    assert_eq!(client.get("XREADGROUP GROUP g c STREAMS s >").await.ids_read(), [2]);
+    assert_eq!((client.get("XRANGE s - +").await.ids(), logged(&emq, "s").await), (vec![2], vec![1, 2]));
+}
+
+#[tokio::test]
+async fn an_expiry_hides_nothing_and_what_was_deleted_before_it_stays_hidden() {
+    let emq = Emq::start().await;
+    emq.ok("policy set --pattern key:room:*").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let mut client = gateway.client().await;
+    fill(&mut client, "room:1", "", 1..=3).await;
+    emq.ok("sweep key:room:1").await;
+    client.get("XDEL room:1 2; PEXPIRE room:1 1").await;
+    eventually("its state to go", async || client.get("KEYS *room*").await.items.is_empty()).await;
+    assert_eq!(client.get("XRANGE room:1 - +").await.ids(), [1, 3]);
+
+    client.get("XGROUP CREATE room:1 new $ MKSTREAM; XGROUP CREATE room:1 old 0; XADD room:1 4 n 4").await;
+    assert_eq!(client.get("XREADGROUP GROUP new c STREAMS room:1 >").await.ids_read(), [4]);
+    assert_eq!(client.get("XREADGROUP GROUP old c STREAMS room:1 >").await.ids_read(), [1, 3, 4]);
+}
