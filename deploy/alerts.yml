@@ -60,7 +60,7 @@ groups:
         expr: max by (stream, group) (emq_group_owed) > 0
         for: 15m
         annotations:
-          summary: "{{ $labels.group }} is owed archived events of {{ $labels.stream }}, which stock members cannot get."
+          summary: "{{ $labels.group }} is owed archived events of {{ $labels.stream }}, which stock members get only through the gateway."
       - alert: EmqGroupBehind
         expr: max by (stream, group) (emq_group_lag) > 100000
         for: 15m

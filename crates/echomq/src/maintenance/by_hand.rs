@@ -1,5 +1,8 @@
 //! The operator's steps that must see everything archived first.
 
+use std::sync::Arc;
+
+use super::actions::settle_deletes::settle_deletes;
 use super::sweep::archive_only;
 use crate::groups;
 use crate::model::error::{Result, error};
@@ -21,8 +24,9 @@ pub(crate) async fn accept_gaps(storage: &StreamStorage) -> Result<Vec<Gap>> {
     Ok(view.manifest.gaps.clone())
 }
 
-pub(crate) async fn detach(storage: &StreamStorage) -> Result<()> {
+pub(crate) async fn detach(storage: &Arc<StreamStorage>) -> Result<()> {
     archive_only(storage).await?;
+    settle_deletes(storage).await?;
 
     // Only our keys know what a group has yet to get from the archive, so deleting them would break law 5.
     let view = reconcile_unless_gone(storage).await?;

@@ -1,6 +1,7 @@
 //! The gateway, through a client that shows each reply's bytes.
 
 mod access;
+mod adopting;
 mod connection;
 mod deletes;
 mod differential;

@@ -71,8 +71,8 @@ fn check_losses(info: &StreamInfo, findings: &mut Findings) {
         if info.accepted_gaps.contains(gap) {
             findings.ok("gaps", format_args!("accepted: {gap}"));
         } else {
-            let remedy = "find what trims or deletes from this stream; reads can pass with --allow-gaps, or for \
-                          good after `emq archive accept`";
+            let remedy = "find what trims or deletes from this stream, and connect it through the gateway; reads can \
+                          pass with --allow-gaps, or for good after `emq archive accept`";
             findings.problem("gaps", gap, remedy);
         }
     }
@@ -154,7 +154,7 @@ fn check_headroom(live_state: &LiveState, findings: &mut Findings) {
         findings.warning(
             "headroom",
             message,
-            "drop the producer's MAXLEN or MINID, or raise it; delete only archived events",
+            "connect those clients through the gateway (`emq serve --resp`), or drop the producer's MAXLEN or MINID",
         );
     }
 }

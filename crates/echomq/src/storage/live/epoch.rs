@@ -35,7 +35,7 @@ static RESTORE_MISSING_POSITIONS: Script = Script::allow_oom(&[
 ]);
 static RESTORE_MARKER: Script =
     Script::allow_oom(&[lua::STREAM_STATE, lua::MARKER, include_str!("lua/restore_marker.lua")]);
-static DETACH: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/detach.lua")]);
+static DETACH: Script = Script::allow_oom(&[lua::IDS, lua::STREAM_STATE, include_str!("lua/detach.lua")]);
 static DROP_STATE: Script = Script::allow_oom(&[lua::STREAM_STATE, include_str!("lua/drop_state.lua")]);
 static RAISE_TOP: Script =
     Script::allow_oom(&[lua::IDS, lua::STREAM_STATE, include_str!("lua/raise_top.lua")]);
@@ -165,7 +165,8 @@ impl LiveStream {
     ///
     /// Returns false, with nothing deleted, if its epoch is no longer the one that was `seen`.
     pub(crate) async fn detach(&self, seen: &LiveState) -> Result<bool> {
-        let mut keys = self.state_keys(seen).await?;
+        let mut keys = vec![self.keys.state_key("deleted")];
+        keys.extend(self.state_keys(seen).await?);
         // Writers' records would expire by themselves, and groups that a stock client destroyed leave keys behind.
         for kind in ["writer:", "group:"] {
             let pattern = format!("{}*", escape_glob(&self.keys.state_key(kind)));

@@ -56,7 +56,6 @@ async fn compare(server: Valkey, reference: Valkey, mut script: Script) {
     let mut ours = connect(gateway.port.number()).await;
     let mut theirs = connect(reference.port()).await;
 
-    let mut history = Vec::new();
     let mut entries_delivered = 0;
     let mut most_trimmed_pending = 0;
     for round in 0..ROUNDS {
@@ -89,10 +88,6 @@ async fn compare(server: Valkey, reference: Valkey, mut script: Script) {
                 }
             }
 
-            history.push(format!("{command}  ->  {their_reply:.300?}"));
-            if our_reply != their_reply {
-                std::fs::write(std::env::temp_dir().join("differential.txt"), history.join("\n")).unwrap();
-            }
             assert_eq!(
                 our_reply, their_reply,
                 "seed {}, round {round}: {command} in {commands:#?}",
