@@ -5,6 +5,8 @@ use std::ops::Range;
 use echomq::internal::resp::{command_words, parse_integer};
 use echomq::internal::stock::Use;
 
+use super::request::is;
+
 /// No command that matters here has a longer name than `PUNSUBSCRIBE`.
 const LONGEST_NAME: usize = 12;
 
@@ -99,15 +101,16 @@ pub(super) fn words_at(command: &[u8], places: Range<usize>) -> impl Iterator<It
 }
 
 /// The keys of an `XREAD` or `XREADGROUP` are the first half of what follows the word `STREAMS`.
+/// They must be the very keys that the server sees, since those are the ones that its ACL is asked about.
 fn places_of_stream_keys(command: &[u8]) -> Option<Range<usize>> {
     let mut words = command_words(command).enumerate();
     let first_key = loop {
         let (place, word) = words.next()?;
-        if word.eq_ignore_ascii_case(b"STREAMS") {
+        if is(word, "STREAMS") {
             break place + 1;
         }
         // A group or a consumer may itself be called "streams".
-        if word.eq_ignore_ascii_case(b"GROUP") {
+        if is(word, "GROUP") {
             words.nth(1)?;
         }
     };

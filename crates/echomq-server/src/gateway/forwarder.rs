@@ -25,6 +25,7 @@ use super::step::{Key, Step};
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 /// About what a step takes beyond the copies of its command.
 const STEP_OVERHEAD: usize = 512;
+const TYPICAL_WORDS: usize = 24;
 
 /// Why commands have stopped flowing. The pause begins once every command before it has been answered.
 pub(super) enum Pause {
@@ -261,7 +262,8 @@ impl<'a> Forwarder<'a> {
     }
 
     fn make_step(&mut self, command: &[u8], places: Range<usize>, purpose: Use) -> Option<Step> {
-        let words = Vec::from_iter(command_words(command));
+        let mut words = Vec::with_capacity(TYPICAL_WORDS);
+        words.extend(command_words(command));
         let mut parsed = parse(&words);
         let mut keys = Vec::new();
         for name in words.get(places)? {

@@ -24,15 +24,19 @@ pub(super) struct Lookups {
     streams: Option<Arc<StockStreams>>,
     /// There is a map for each purpose.
     found: [HashMap<Vec<u8>, Found>; 3],
+    /// Most pipelines name one key again and again, and comparing it costs less than hashing it.
+    last_key: Vec<u8>,
+    last_found: Option<(Use, Found)>,
 }
 
 impl Lookups {
     pub(super) fn new(database: u32) -> Self {
-        Self { database, streams: None, found: Default::default() }
+        Self { database, streams: None, found: Default::default(), last_key: Vec::new(), last_found: None }
     }
 
     /// Call this before each batch.
     pub(super) fn forget(&mut self) {
+        self.last_found = None;
         for found in &mut self.found {
             found.clear();
             found.shrink_to(LOOKUPS_AT_ONCE);
@@ -41,6 +45,16 @@ impl Lookups {
 
     /// Returns `None` if the server must be asked first.
     pub(super) fn get(&mut self, key: &[u8], purpose: Use) -> Option<Found> {
+        let is_last = matches!(self.last_found, Some((last_purpose, _)) if last_purpose == purpose)
+            && self.last_key == key;
+        if !is_last {
+            self.last_found = Some((purpose, self.find(key, purpose)?));
+            key.clone_into(&mut self.last_key);
+        }
+        self.last_found.as_ref().map(|(_, found)| found.clone())
+    }
+
+    fn find(&mut self, key: &[u8], purpose: Use) -> Option<Found> {
         let found = &mut self.found[purpose as usize];
         if let Some(stream) = found.get(key) {
             return Some(stream.clone());

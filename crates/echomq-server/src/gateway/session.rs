@@ -75,7 +75,6 @@ impl Session<'_> {
             &expected_sender,
         );
         let pause = tokio::select! {
-            biased;
             pause = forwarding => pause?,
             ended = &mut relaying => return ended.map(|()| None),
         };

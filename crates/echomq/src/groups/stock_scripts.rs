@@ -33,8 +33,14 @@ macro_rules! about_pending {
 static GUARD_READ: Script = reading_group!(HIDDEN, include_str!("lua/stock/guard_read.lua"));
 static UNPARK: Script = Script::allow_oom(&[include_str!("lua/stock/unpark.lua")]);
 static PLACE: Script = reading_group!(PLACE_GROUP, include_str!("lua/stock/place.lua"));
-static DESCRIBE: Script =
-    reading_group!(TRIMMED_PENDING, STOCK_GROUP, include_str!("lua/stock/describe.lua"));
+static DESCRIBE: Script = Script::read_only(&[
+    IDS,
+    STREAM_STATE,
+    KEYS,
+    READ_GROUP,
+    STOCK_GROUP,
+    include_str!("lua/stock/describe.lua"),
+]);
 static TAKE_BACKLOG: Script =
     about_pending!(BACKLOG_FRONT, STOCK_GROUP, include_str!("lua/stock/take_backlog.lua"));
 static ACK_TRIMMED: Script = about_pending!(include_str!("lua/stock/ack_trimmed.lua"));

@@ -170,8 +170,13 @@ impl StockStream {
         let live = &self.storage.live;
         let mut outcomes = live.hide_entries(ids).await?;
         if outcomes.is_none() {
-            if !self.reconcile_if_there().await? {
+            if live.read_state_without_groups().await?.entries_added == 0 {
                 return Ok(BTreeSet::new());
+            }
+            // Its history may have been detached a moment ago, and then a delete is a real one.
+            let live_state = self.reconcile().await?;
+            if !live_state.meta_is_current && live_state.entries_added > 0 {
+                return live.delete_unprotected(ids).await;
             }
             outcomes = live.hide_entries(ids).await?;
         }
@@ -208,12 +213,6 @@ impl StockStream {
             .filter(|(_, was_visible)| *was_visible)
             .map(|(span, _)| span.through)
             .collect())
-    }
-
-    /// Returns false if there is no key whose events could be hidden.
-    async fn reconcile_if_there(&self) -> Result<bool> {
-        Ok(self.storage.live.read_state_without_groups().await?.exists
-            && self.reconcile().await?.meta_is_current)
     }
 
     fn has_changed(&self) -> Error {

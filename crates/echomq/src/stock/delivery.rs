@@ -16,6 +16,8 @@ use crate::model::retry::Retry;
 const FRAMING_BYTES: usize = 64;
 /// Entries may have any size. With no sample to go by, this many are read first.
 const FIRST_PAGE_WITHOUT_SAMPLE: usize = 16;
+/// The sample is only the stream's two ends, and those may be far smaller than the rest.
+const MAX_FIRST_PAGE: usize = 128;
 const MAX_LIVE_PAGE: usize = 1024;
 
 /// The events that a member has been given for the first time.
@@ -102,7 +104,7 @@ impl Delivery<'_> {
         let sample_bytes = self.group.stream.standing.live_state.end_entry_bytes as usize;
         let that_fit = match (taken, sample_bytes) {
             (0, 0) => FIRST_PAGE_WITHOUT_SAMPLE,
-            (0, _) => (self.max_bytes / (sample_bytes + FRAMING_BYTES)).max(1),
+            (0, _) => (self.max_bytes / (sample_bytes + FRAMING_BYTES)).clamp(1, MAX_FIRST_PAGE),
             _ => self.max_bytes.saturating_sub(self.bytes) / (self.bytes / taken),
         };
         that_fit.min(self.count - taken)

@@ -71,17 +71,14 @@ impl Connector {
     /// Returns a field of one primary's `INFO`, if it gives it.
     pub(crate) async fn info(&self, shard: Route, section: &str, field: &str) -> Result<Option<String>> {
         let info = self.call(shard, Command::read("INFO").arg(section)).await?.text()?;
-        Ok(info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned())))
+        Ok(field_of(&info, field).map(str::to_owned))
     }
 
     /// Returns the share of its `maxmemory` that one primary uses, or 0 if it has no limit.
     pub(crate) async fn memory_share(&self, shard: Route) -> Result<f64> {
-        let mut bytes = [0, 0];
-        for (value, field) in bytes.iter_mut().zip(["used_memory", "maxmemory"]) {
-            *value =
-                self.info(shard, "memory", field).await?.and_then(|text| text.parse().ok()).unwrap_or(0u64);
-        }
-        let [used, limit] = bytes;
+        let info = self.call(shard, Command::read("INFO").arg("memory")).await?.text()?;
+        let [used, limit] = ["used_memory", "maxmemory"]
+            .map(|field| field_of(&info, field).and_then(|text| text.parse().ok()).unwrap_or(0u64));
         Ok(if limit == 0 { 0.0 } else { used as f64 / limit as f64 })
     }
 
@@ -103,4 +100,8 @@ impl Connector {
     pub(crate) async fn shard_address(&self, shard: Route) -> Result<String> {
         Ok(self.topology.primary_of(shard.slot).await?.to_string())
     }
+}
+
+fn field_of<'a>(info: &'a str, field: &str) -> Option<&'a str> {
+    info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
 }

@@ -59,6 +59,18 @@ async fn only_a_user_who_may_read_the_key_gets_its_archive() {
 }
 
 #[tokio::test]
+async fn an_id_is_never_taken_for_a_key_that_the_server_was_not_asked_about() {
+    let emq = Emq::start().await;
+    let mut admin = Wire::connect(emq.server.port()).await;
+    admin.get("XADD 7 1 f secret; ACL SETUSER other on >pw ~open ~STREAMS +@all").await;
+    emq.sweep_down_to("key:7", 0).await;
+    let gateway = Gateway::start(&emq).await;
+    // The server reads an option only up to a NUL, so to it the second STREAMS is a key.
+    let reply = gateway.client().await.get("AUTH other pw; XREAD STREAMS\0 open STREAMS 7 0").await;
+    assert_eq!(reply.to_string(), "*-1\\r\\n");
+}
+
+#[tokio::test]
 async fn a_permission_revoked_during_a_blocked_read_ends_it() {
     let emq = swept().await;
     let (gateway, mut admin) = (Gateway::start(&emq).await, Wire::connect(emq.server.port()).await);

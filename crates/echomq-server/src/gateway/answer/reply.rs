@@ -64,8 +64,11 @@ pub(super) fn stream_header(uses_resp3: bool, key: &[u8]) -> Vec<u8> {
     if uses_resp3 { string(key) } else { [header(b'*', 2), string(key)].concat() }
 }
 
-/// Returns each key in the reply to a read of several streams, with the array of its entries.
-pub(super) fn streams_in(value: &[u8], uses_resp3: bool) -> Result<Vec<(&[u8], &[u8])>, NotResp> {
+/// A key, and the array of its entries.
+type StreamPart<'a> = (&'a [u8], &'a [u8]);
+
+/// Takes apart the reply to a read of several streams.
+pub(super) fn streams_in(value: &[u8], uses_resp3: bool) -> Result<Vec<StreamPart<'_>>, NotResp> {
     let mut keys_and_entries = elements(value)?;
     if !uses_resp3 {
         keys_and_entries =

@@ -76,11 +76,11 @@ pub(super) fn parse_xadd(words: &[&[u8]]) -> Option<Parsed> {
         Some(ms) => strict_id(ms).map(|id| EntryId::new(id.ms(), u64::MAX)),
         None => strict_id(id_word),
     };
-    let kept = words.iter().enumerate().filter(|(place, _)| !options.trim_places.contains(place));
-    Some(Parsed {
-        request: Request::Append { wish: options.wish, id },
-        opening: Opening::new(kept.map(|(_, word)| word)),
-    })
+    let mut untrimmed = words.to_vec();
+    let mut places = 0..;
+    untrimmed
+        .retain(|_| places.next().is_some_and(|place| options.trim_places.binary_search(&place).is_err()));
+    Some(Parsed { request: Request::Append { wish: options.wish, id }, opening: Opening::new(untrimmed) })
 }
 
 pub(super) fn parse_xtrim(words: &[&[u8]]) -> Option<Parsed> {

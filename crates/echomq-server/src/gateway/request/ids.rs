@@ -9,8 +9,12 @@ use echomq::{EntryId, Error, ErrorKind, Result, Timestamp, Window};
 
 const LONGEST_ID: usize = 127;
 
-pub(super) fn is(word: &[u8], option: &str) -> bool {
-    up_to_nul(word).eq_ignore_ascii_case(option.as_bytes())
+/// Returns whether the server would take this word for that option.
+pub(in crate::gateway) fn is(word: &[u8], option: &str) -> bool {
+    let is_option_and_end = |(start, rest): (&[u8], &[u8])| {
+        start.eq_ignore_ascii_case(option.as_bytes()) && up_to_nul(rest).is_empty()
+    };
+    word.split_at_checked(option.len()).is_some_and(is_option_and_end)
 }
 
 /// The server reads most words with C's functions, which stop there.

@@ -12,6 +12,6 @@ mod pending;
 mod range_read;
 mod types;
 
-pub(super) use ids::{parse_id, parse_window, window_after};
+pub(super) use ids::{is, parse_id, parse_window, window_after};
 pub(super) use parse::{RESERVED_GROUP_PREFIX, parse};
 pub(super) use types::{GroupRead, Opening, Parsed, Request, StreamInfo};

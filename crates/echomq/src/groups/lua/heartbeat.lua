@@ -15,7 +15,7 @@ local waiting_ids = ARGV[7]
 local MAX_RENEWED = 20000
 -- The group may have millions of pending events. No step looks at more of those than this, so that the
 -- script never holds the server for long.
-local MAX_LISTED = 2000
+local MAX_LISTED = 1200
 
 local now = now_ms()
 local is_served_by_gateway = redis.call('HEXISTS', keys.members, 'gateway') == 1
@@ -143,23 +143,31 @@ end
 -- Takes over the trimmed pending events of silent members, and lists those that this member has.
 -- Returns the oldest id among all trimmed pending events, or nil if there are so many that it saw only a sample.
 local function take_over_trimmed_pending(alive, consumers)
-  local oldest_id = MAX_ID
   local ids_and_owners = redis.call('HRANDFIELD', keys.trimmed_pending, MAX_LISTED, 'WITHVALUES')
+  local ids_and_new_owners = {}
   for index = 1, #ids_and_owners, 2 do
     local id, owner = ids_and_owners[index], ids_and_owners[index + 1]
     if not alive[owner] and taken_over_count < max_taken_over and not is_with_stock_member(id, owner, consumers) then
-      redis.call('HSET', keys.trimmed_pending, id, member_name)
+      ids_and_new_owners[#ids_and_new_owners + 1] = id
+      ids_and_new_owners[#ids_and_new_owners + 1] = member_name
       owner = member_name
       taken_over_count = taken_over_count + 1
     end
     if owner == member_name then
       own_ids[#own_ids + 1] = id
     end
-    oldest_id = earlier_id(oldest_id, id)
   end
+  if #ids_and_new_owners > 0 then
+    redis.call('HSET', keys.trimmed_pending, unpack(ids_and_new_owners))
+  end
+
   if redis.call('HLEN', keys.trimmed_pending) > MAX_LISTED then
     list_waiting_trimmed_pending()
     return nil
+  end
+  local oldest_id = MAX_ID
+  for index = 1, #ids_and_owners, 2 do
+    oldest_id = earlier_id(oldest_id, ids_and_owners[index])
   end
   return oldest_id
 end

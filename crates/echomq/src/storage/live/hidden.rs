@@ -1,5 +1,7 @@
 //! The events that the gateway's clients have deleted. `lua/include/hidden.lua` says how the server holds them.
 
+use std::collections::BTreeSet;
+
 use super::lua::{HIDDEN, HIDDEN_KEYS, IDS, STREAM_STATE};
 use super::stream::LiveStream;
 use crate::model::error::Result;
@@ -18,6 +20,7 @@ static HIDE_ARCHIVED: Script = about_hidden!(allow_oom, "lua/hide_archived.lua")
 static HIDE_ALL: Script = about_hidden!(allow_oom, "lua/hide_all.lua");
 static DELETE_CLEARED_KEY: Script = about_hidden!(allow_oom, "lua/delete_cleared_key.lua");
 static DELETE_UNWRITTEN_KEY: Script = about_hidden!(allow_oom, "lua/delete_unwritten_key.lua");
+static DELETE_UNPROTECTED: Script = about_hidden!(allow_oom, "lua/delete_unprotected.lua");
 static READ_HIDDEN: Script = about_hidden!(read_only, "lua/read_hidden.lua");
 static COUNT_VISIBLE: Script = about_hidden!(read_only, "lua/count_visible.lua");
 
@@ -101,6 +104,12 @@ impl LiveStream {
     /// Deletes the key if all of it is hidden and archived, and nothing has used it since.
     pub(crate) async fn delete_cleared_key(&self) -> Result<bool> {
         self.call_yes_or_no(self.hidden_script(&DELETE_CLEARED_KEY)).await
+    }
+
+    /// Deletes these entries for good, and returns those that were there.
+    pub(crate) async fn delete_unprotected(&self, ids: &[EntryId]) -> Result<BTreeSet<EntryId>> {
+        let deleted = self.call(self.hidden_script(&DELETE_UNPROTECTED).args(ids).at_most_once()).await?;
+        Ok(BTreeSet::from_iter(deleted.list(Value::entry_id)?))
     }
 
     pub(crate) async fn delete_if_never_written(&self) -> Result<bool> {

@@ -58,8 +58,10 @@ pub fn put_entry(out: &mut Vec<u8>, event: &Event) {
 
 /// Returns a whole command, as an array of strings.
 pub fn command<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
+    const TYPICAL_FRAMING_BYTES: usize = 10;
     let words = Vec::from_iter(words);
-    let mut out = Vec::new();
+    let mut out =
+        Vec::with_capacity(words.iter().map(|word| word.as_ref().len() + TYPICAL_FRAMING_BYTES).sum());
     put_header(&mut out, b'*', words.len());
     for word in &words {
         put_string(&mut out, word.as_ref());

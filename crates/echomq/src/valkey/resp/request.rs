@@ -6,7 +6,7 @@
 use bytes::{Buf, BytesMut};
 
 use super::encode;
-use super::line::{ENDING_SIZE, Line};
+use super::line::{ENDING_SIZE, Line, ShortLine};
 
 const MAX_WORDS: usize = 1 << 20;
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -144,11 +144,17 @@ impl RequestParser {
 
 /// Returns the words of a command that [`RequestParser::peek`] gave, its name first.
 pub fn command_words(command: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let first_line_size = Line::first(command).map_or(command.len(), |line| line.size);
+    let first_line_size = match ShortLine::first(command) {
+        Some(line) => line.size,
+        None => Line::first(command).map_or(command.len(), |line| line.size),
+    };
     let mut rest = &command[first_line_size..];
     std::iter::from_fn(move || {
-        let line = Line::first(rest)?;
-        let (word, after_word) = rest[line.size..].split_at_checked(line.length().ok()??)?;
+        let (line_size, length) = match ShortLine::first(rest) {
+            Some(line) => (line.size, line.length),
+            None => Line::first(rest).and_then(|line| Some((line.size, line.length().ok()??)))?,
+        };
+        let (word, after_word) = rest[line_size..].split_at_checked(length)?;
         rest = after_word.get(ENDING_SIZE..)?;
         Some(word)
     })
