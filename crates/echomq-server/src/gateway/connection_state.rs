@@ -2,11 +2,17 @@
 //!
 //! It changes only on the server's word, so a `SELECT` that is refused selects nothing. Nothing here does I/O.
 
+use std::sync::Arc;
+
+use echomq::internal::stock::{StockStream, Wish};
+
 use super::command::{ChannelKind, Effect};
 use super::step::Step;
 
 /// The gateway stops following a connection whose transaction has more `SELECT`s than this.
 const MAX_QUEUED_SELECTS: usize = 1024;
+/// A further wish is dropped. That only keeps its events in memory until the producer's next one.
+const MAX_QUEUED_WISHES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct ConnectionState {
@@ -29,6 +35,17 @@ pub(super) struct Transaction {
     queued_commands: usize,
     pub(super) selects: Vec<(usize, u32)>,
     pub(super) steps: Vec<(usize, Box<Step>)>,
+    /// The trims that were left out of its appends.
+    wishes: Vec<(Arc<StockStream>, Wish)>,
+}
+
+impl Transaction {
+    /// Call this once its `EXEC` has succeeded.
+    pub(super) fn note_wishes(&self) {
+        for (stream, wish) in &self.wishes {
+            stream.note_wish(*wish);
+        }
+    }
 }
 
 impl ConnectionState {
@@ -71,6 +88,16 @@ impl ConnectionState {
         if let (b'+', Some(transaction)) = (reply_kind, &mut self.transaction) {
             transaction.steps.push((transaction.queued_commands, step));
             transaction.queued_commands += 1;
+        }
+    }
+
+    /// Takes in the wish of an append that the server has accepted. In a transaction, that is not the last word.
+    pub(super) fn note_accepted_wish(&mut self, stream: &Arc<StockStream>, wish: Wish) {
+        let Some(Transaction { wishes, .. }) = &mut self.transaction else {
+            return stream.note_wish(wish);
+        };
+        if wishes.len() < MAX_QUEUED_WISHES {
+            wishes.push((Arc::clone(stream), wish));
         }
     }
 

@@ -4,27 +4,34 @@
 //! pause showed, less whatever the commands since then may have changed.
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use echomq::internal::resp::{ProtocolError, RequestParser, command_words};
+use echomq::internal::resp::{ProtocolError, RequestParser, command_words, encode};
 use echomq::internal::stock::Use;
 
 use super::answer::error_reply;
-use super::budget::Reservation;
+use super::batch::Batch;
+use super::budget::{Budget, Reservation};
 use super::command::{Command, Effect, words_at};
 use super::connection_state::ConnectionState;
 use super::databases::Databases;
 use super::lookups::Lookups;
+use super::queued_steps::{AfterDelete, QueuedSteps};
 use super::replies::Expected;
 use super::request::{Opening, Parsed, Request, parse};
-use super::sockets::{CHUNK_BYTES, ClientInput};
+use super::sockets::ClientInput;
 use super::step::{Key, Step};
 
 /// The flow pauses once what is noted about unanswered commands may take this much, which is what bounds it.
 const MAX_EXPECTED_BYTES: usize = 1 << 20;
 /// About what a step takes beyond the copies of its command.
 const STEP_OVERHEAD: usize = 512;
+/// About what is held for each key of a command, while it is looked up and as part of a step.
+const KEY_OVERHEAD: usize = 256;
+/// Only a transaction can reach this, since a pause comes first otherwise. A `DEL` in it then takes any key to be new.
+const MAX_MADE_KEYS: usize = 1 << 17;
 const TYPICAL_WORDS: usize = 24;
 
 /// Why commands have stopped flowing. The pause begins once every command before it has been answered.
@@ -39,39 +46,6 @@ pub(super) enum Pause {
     Exec(Vec<u8>),
     Malformed(ProtocolError),
     NoMemory,
-}
-
-/// Commands that are sent to the server together.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub(super) commands: Vec<u8>,
-    pub(super) expected: Vec<Expected>,
-}
-
-impl Batch {
-    pub(super) fn is_full(&self) -> bool {
-        self.commands.len() >= CHUNK_BYTES
-    }
-
-    /// Returns whether the command has taken a place of its own among those that are expected.
-    pub(super) fn add(&mut self, command: &[u8], expected: Expected) -> bool {
-        self.commands.extend_from_slice(command);
-        match (self.expected.last_mut(), expected) {
-            (Some(Expected::Replies(count)), Expected::Replies(more)) => *count += more,
-            (
-                Some(Expected::Appends { stream, wish, count }),
-                Expected::Appends { stream: next, wish: more, .. },
-            ) if Arc::ptr_eq(stream, &next) => {
-                *wish = wish.and(more);
-                *count += 1;
-            }
-            (_, expected) => {
-                self.expected.push(expected);
-                return true;
-            }
-        }
-        false
-    }
 }
 
 /// What the server will do with the next command.
@@ -103,31 +77,29 @@ pub(super) struct Forwarder<'a> {
     mode: Mode,
     /// A read that the server may answer in part is under way. It must not see what later commands write.
     is_reading: bool,
-    /// Whether the open transaction may have steps.
-    has_queued_steps: bool,
-    /// The keys on which one of those steps holds up later commands for groups.
-    held_up_keys: HashSet<Vec<u8>>,
+    queued_steps: QueuedSteps,
+    /// The hashes of keys that commands which may not have run yet would make. A lookup cannot see those keys.
+    made_keys: HashSet<u64>,
     last_noticed_key: Vec<u8>,
+    keys_memory: Reservation,
     expected_memory: Reservation,
     transaction_memory: Reservation,
     is_short_of_memory: bool,
 }
 
 impl<'a> Forwarder<'a> {
-    pub(super) fn new(
-        databases: &'a Databases,
-        [expected_memory, transaction_memory]: [Reservation; 2],
-    ) -> Self {
+    pub(super) fn new(databases: &'a Databases, budget: &Budget) -> Self {
         Self {
             databases,
             lookups: Lookups::new(0),
             mode: Mode::Run,
             is_reading: false,
-            has_queued_steps: false,
-            held_up_keys: HashSet::new(),
+            queued_steps: QueuedSteps::default(),
+            made_keys: HashSet::new(),
             last_noticed_key: Vec::new(),
-            expected_memory,
-            transaction_memory,
+            keys_memory: budget.reservation(),
+            expected_memory: budget.reservation(),
+            transaction_memory: budget.reservation(),
             is_short_of_memory: false,
         }
     }
@@ -147,16 +119,19 @@ impl<'a> Forwarder<'a> {
         self.is_reading = false;
         self.is_short_of_memory = false;
         self.expected_memory.set(0);
-        self.has_queued_steps = state.transaction().is_some_and(|transaction| !transaction.steps.is_empty());
-        if !self.has_queued_steps {
-            self.held_up_keys = HashSet::new();
+        if state.transaction().is_none_or(|transaction| transaction.steps.is_empty()) {
+            self.queued_steps = QueuedSteps::default();
             self.transaction_memory.set(0);
+        }
+        if state.transaction().is_none() {
+            self.made_keys = HashSet::new();
         }
     }
 
     /// Takes the commands that have arrived whole, and stops at one that needs a pause.
     pub(super) async fn fill(&mut self, batch: &mut Batch, client: &mut ClientInput) -> Option<Pause> {
         self.lookups.forget();
+        self.keys_memory.set(0);
         self.last_noticed_key.clear();
         while !batch.is_full() {
             let is_logged_in = client.is_logged_in();
@@ -196,8 +171,11 @@ impl<'a> Forwarder<'a> {
         if self.is_short_of_memory || (self.is_reading && !may_follow_read) {
             return Decision::PauseBefore(Pause::CatchUp);
         }
+        if let Some(after_delete) = self.queued_steps.judge_after_delete(command) {
+            return self.decide_after_delete(batch, command, after_delete);
+        }
         match kind {
-            Command::Ordinary(Effect::Exec) if self.has_queued_steps => {
+            Command::Ordinary(Effect::Exec) if self.queued_steps.has_any => {
                 Decision::PauseWith(Pause::Exec(command.to_vec()))
             }
             Command::Ordinary(effect) => {
@@ -209,7 +187,7 @@ impl<'a> Forwarder<'a> {
                 )
             }
             // The steps before it in its transaction must know what it has added.
-            Command::SimpleAppend if self.has_queued_steps => {
+            Command::SimpleAppend if self.queued_steps.has_any => {
                 self.decide_on_keys(batch, command, 1..2, Use::Other)
             }
             Command::SimpleAppend => {
@@ -219,6 +197,26 @@ impl<'a> Forwarder<'a> {
             Command::OnKeys { key_places, purpose } => {
                 self.decide_on_keys(batch, command, key_places, purpose)
             }
+        }
+    }
+
+    fn decide_after_delete(
+        &mut self,
+        batch: &mut Batch,
+        command: &[u8],
+        after_delete: AfterDelete,
+    ) -> Decision {
+        match (self.mode, after_delete) {
+            (Mode::Queue | Mode::Unfollowed, AfterDelete::SetsExpiry(step)) => {
+                self.queue(batch, command, *step)
+            }
+            (Mode::Queue | Mode::Unfollowed, AfterDelete::CannotBeFollowed) => {
+                let problem = "the gateway does not support this command on a stream with history that the same \
+                               transaction has deleted";
+                // The server refuses this for want of a key, and then runs none of the transaction.
+                self.send(batch, &encode::command(["XLEN"]), Expected::Refusal(problem))
+            }
+            _ => Decision::PauseBefore(Pause::CatchUp),
         }
     }
 
@@ -244,9 +242,19 @@ impl<'a> Forwarder<'a> {
             Mode::Unfollowed => return self.send(batch, command, Expected::Replies(1)),
             _ => {}
         }
+        self.keys_memory.set(0);
+        if !self.keys_memory.grow(places.len() * KEY_OVERHEAD) {
+            return Decision::PauseBefore(Pause::NoMemory);
+        }
+
         let mut needs_us = false;
         let mut unknown = HashSet::new();
         for key in words_at(command, places.clone()) {
+            let purpose = self.purpose_for(key, purpose);
+            // Outside a transaction the key is there once the earlier commands have run.
+            if purpose == Use::DeleteNewKey && self.mode != Mode::Queue {
+                return Decision::PauseBefore(Pause::CatchUp);
+            }
             match self.lookups.get(key, purpose) {
                 Some(found) => needs_us |= !matches!(found, Ok(None)),
                 None => drop(unknown.insert((key.to_vec(), purpose))),
@@ -261,13 +269,21 @@ impl<'a> Forwarder<'a> {
         }
     }
 
+    fn purpose_for(&self, key: &[u8], purpose: Use) -> Use {
+        let may_be_new = || {
+            self.made_keys.len() == MAX_MADE_KEYS
+                || self.made_keys.contains(&self.made_keys.hasher().hash_one(key))
+        };
+        if purpose == Use::DeleteKey && may_be_new() { Use::DeleteNewKey } else { purpose }
+    }
+
     fn make_step(&mut self, command: &[u8], places: Range<usize>, purpose: Use) -> Option<Step> {
         let mut words = Vec::with_capacity(TYPICAL_WORDS);
         words.extend(command_words(command));
         let mut parsed = parse(&words);
         let mut keys = Vec::new();
         for name in words.get(places)? {
-            let stream = self.lookups.get(name, purpose)?.unwrap_or_else(|error| {
+            let stream = self.lookups.get(name, self.purpose_for(name, purpose))?.unwrap_or_else(|error| {
                 parsed = Some(Parsed {
                     request: Request::Refuse(error_reply(&error)),
                     opening: Opening::reading(name),
@@ -276,7 +292,7 @@ impl<'a> Forwarder<'a> {
             });
             keys.push(Key { name: name.to_vec(), stream });
         }
-        Step::new(parsed?, keys, !self.has_queued_steps)
+        Step::new(parsed?, keys, !self.queued_steps.has_any)
     }
 
     fn decide_on_step(&mut self, batch: &mut Batch, command: &[u8], mut step: Step) -> Decision {
@@ -286,8 +302,8 @@ impl<'a> Forwarder<'a> {
         if let (Some(wish), Some(stream)) = (step.wish_of_append(), step.stream()) {
             let wish = wish.filter(|_| stream.takes_wishes());
             match wish {
-                _ if self.has_queued_steps && wish.is_none() => step.opening.command = command.to_vec(),
-                _ if self.has_queued_steps => {}
+                _ if self.queued_steps.has_any && wish.is_none() => step.opening.command = command.to_vec(),
+                _ if self.queued_steps.has_any => {}
                 Some(wish) => {
                     let appends = Expected::Appends { stream: Arc::clone(stream), wish, count: 1 };
                     return self.send(batch, &step.opening.command, appends);
@@ -311,21 +327,25 @@ impl<'a> Forwarder<'a> {
     }
 
     fn queue(&mut self, batch: &mut Batch, command: &[u8], mut step: Step) -> Decision {
-        let is_held_up = step.keys.iter().any(|key| self.held_up_keys.contains(&key.name));
+        let is_held_up = self.queued_steps.hold_up(&step);
         // The group's first read finds what it is owed. This way, later commands of the transaction find the key.
         let sees_history = step.stream().is_some_and(|stream| !stream.sees_only_live());
-        if matches!(step.request, Request::CreateGroup(_)) && !is_held_up && sees_history {
-            return self.send(batch, command, Expected::Replies(1));
+        match step.request {
+            _ if is_held_up || !sees_history => {}
+            Request::CreateGroup(Some(_)) => return self.send(batch, command, Expected::Replies(1)),
+            Request::CreateGroup(None) => {
+                step.request = Request::CreateGroupAtTop;
+                step.opening = Opening { command: command.to_vec(), expected_error: None, ..step.opening };
+            }
+            _ => {}
         }
 
-        if !self.transaction_memory.grow(memory_of_step(command)) {
+        if !self.transaction_memory.grow(memory_of_step(command) + step.keys.len() * KEY_OVERHEAD) {
             return Decision::PauseBefore(Pause::NoMemory);
         }
-        self.has_queued_steps = true;
-        step.is_put_off = is_held_up && !matches!(step.request, Request::Append { .. } | Request::DeleteKeys);
-        if step.holds_up_groups() {
-            self.held_up_keys.extend(step.keys.iter().map(|key| key.name.clone()));
-        }
+        step.is_put_off = is_held_up
+            && !matches!(step.request, Request::Append { .. } | Request::DeleteKeys | Request::SetExpiry);
+        self.queued_steps.add(&step);
         self.send(batch, &step.command_to_queue(), Expected::Step(Box::new(step)))
     }
 
@@ -336,10 +356,14 @@ impl<'a> Forwarder<'a> {
             size_of::<Expected>()
         };
         if batch.add(command, expected) {
-            let memory = &mut self.expected_memory;
-            self.is_short_of_memory = memory.bytes() > MAX_EXPECTED_BYTES || !memory.grow_if_plenty(bytes);
+            self.hold_until_pause(bytes);
         }
         Decision::Taken
+    }
+
+    fn hold_until_pause(&mut self, bytes: usize) {
+        let memory = &mut self.expected_memory;
+        self.is_short_of_memory |= memory.bytes() > MAX_EXPECTED_BYTES || !memory.grow_if_plenty(bytes);
     }
 
     /// If the key is in another database than the archiver's, the archiver finds nothing under it.
@@ -348,6 +372,10 @@ impl<'a> Forwarder<'a> {
         if key != self.last_noticed_key {
             self.databases.first().bus().notice_write(key);
             key.clone_into(&mut self.last_noticed_key);
+            let hash = self.made_keys.hasher().hash_one(key);
+            if self.made_keys.len() < MAX_MADE_KEYS && self.made_keys.insert(hash) {
+                self.hold_until_pause(2 * size_of_val(&hash));
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Lookups {
     pub(super) database: u32,
     streams: Option<Arc<StockStreams>>,
     /// There is a map for each purpose.
-    found: [HashMap<Vec<u8>, Found>; 3],
+    found: [HashMap<Vec<u8>, Found>; 4],
     /// Most pipelines name one key again and again, and comparing it costs less than hashing it.
     last_key: Vec<u8>,
     last_found: Option<(Use, Found)>,

@@ -10,12 +10,13 @@
 //! | `listener.rs` | accepts clients |
 //! | `session.rs` | lets one client's commands flow, and pauses them for a step that must have the connection alone |
 //! | `command.rs`, `request/` | tell what a command means to the gateway, with no I/O |
-//! | `forwarder.rs`, `lookups.rs`, `step.rs` | decide which commands become steps, and send the rest on |
+//! | `forwarder.rs`, `lookups.rs`, `step.rs`, `queued_steps.rs`, `batch.rs` | decide which commands become steps, and send the rest on |
 //! | `replies.rs`, `relay.rs`, `connection_state.rs` | pass replies on, and follow what they do to the connection |
 //! | `answer/` | carries steps out, and words their replies |
 //! | `budget.rs` | bounds the memory that all clients take together |
 
 mod answer;
+mod batch;
 mod budget;
 mod command;
 mod connection_state;
@@ -23,6 +24,7 @@ mod databases;
 mod forwarder;
 mod listener;
 mod lookups;
+mod queued_steps;
 mod relay;
 mod replies;
 mod request;

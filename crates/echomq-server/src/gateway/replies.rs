@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use echomq::internal::resp::encode;
 use echomq::internal::stock::{StockStream, Wish};
 use tokio::sync::mpsc;
 
@@ -24,6 +25,8 @@ pub(super) enum Expected {
     },
     /// The reply for a step that is in a transaction, or that needs nothing more of the connection.
     Step(Box<Step>),
+    /// The server's refusal of a command that was sent only to spoil a transaction. The client is told this instead.
+    Refusal(&'static str),
 }
 
 /// Passes on all that the server sends, until the queue is closed and every command in it is answered.
@@ -81,6 +84,11 @@ async fn pass_expected(relay: &mut Relay, expected: Expected) -> io::Result<()> 
             relay.state.note_queued_step(step, kind);
         }
         Expected::Step(step) => answer_in_passing(relay, &step).await?,
+        Expected::Refusal(problem) => {
+            relay.wait_for_reply().await?;
+            relay.drop_value().await?;
+            relay.write(&encode::error("ERR", problem)).await?;
+        }
     }
     Ok(())
 }
@@ -93,16 +101,24 @@ async fn pass_one_reply(relay: &mut Relay, effect: Effect) -> io::Result<()> {
 }
 
 /// A wish counts only once the server has accepted its append, so only a user who may append can make one.
-async fn pass_appends(relay: &mut Relay, stream: &StockStream, wish: Wish, count: usize) -> io::Result<()> {
+async fn pass_appends(
+    relay: &mut Relay,
+    stream: &Arc<StockStream>,
+    wish: Wish,
+    count: usize,
+) -> io::Result<()> {
     let mut is_noted = false;
     for _ in 0..count {
         if !is_noted {
             let reply = relay.first_line_of_reply().await?;
-            // A full server refuses the appends, and only the trims that they ask for can make room again.
-            is_noted = !reply.starts_with(b"-") || reply.starts_with(b"-OOM");
-            if is_noted {
+            let (is_accepted, is_server_full) = (!reply.starts_with(b"-"), reply.starts_with(b"-OOM"));
+            if is_accepted {
+                relay.state.note_accepted_wish(stream, wish);
+            } else if is_server_full {
+                // Only the trims that the appends ask for can make room again.
                 stream.note_wish(wish);
             }
+            is_noted = is_accepted || is_server_full;
         }
         pass_one_reply(relay, Effect::None).await?;
     }
@@ -111,11 +127,17 @@ async fn pass_appends(relay: &mut Relay, stream: &StockStream, wish: Wish, count
 
 /// The results tell which of the transaction's `SELECT`s worked.
 async fn pass_exec_results(relay: &mut Relay) -> io::Result<()> {
-    let selects = relay.state.end_transaction().selects;
-    if relay.wait_for_reply().await? != b'*' || selects.is_empty() {
+    let transaction = relay.state.end_transaction();
+    let first_line = relay.first_line_of_reply().await?;
+    let has_run = first_line.starts_with(b"*") && !first_line.starts_with(b"*-1");
+    // A full server may queue an append and then refuse the whole transaction.
+    if has_run || first_line.windows(4).any(|word| word == b" OOM") {
+        transaction.note_wishes();
+    }
+    if !has_run || transaction.selects.is_empty() {
         return relay.pass_value().await;
     }
-    let mut selects = selects.into_iter().peekable();
+    let mut selects = transaction.selects.into_iter().peekable();
     for index in 0..relay.pass_number_line().await? {
         let kind = relay.wait_for_input().await?;
         if let Some((_, database)) = selects.next_if(|(place, _)| *place == index)

@@ -13,9 +13,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::Answerer;
+use super::batch::Batch;
 use super::budget::Budgets;
 use super::databases::Databases;
-use super::forwarder::{Batch, Forwarder, Pause};
+use super::forwarder::{Forwarder, Pause};
 use super::relay::Relay;
 use super::replies::{Expected, pass_replies};
 use super::sockets::{CHUNK_BYTES, ClientInput, Received, ServerOutput};
@@ -46,7 +47,7 @@ pub(super) async fn run(
         client: ClientInput::new(from_client, budgets.input.reservation()),
         server: ServerOutput(to_server),
         relay: Relay::new(from_server, to_client, budgets.replies.reservation()),
-        forwarder: Forwarder::new(databases, [budgets.input.reservation(), budgets.input.reservation()]),
+        forwarder: Forwarder::new(databases, &budgets.input),
         databases,
         batch: Batch::default(),
         has_left: CancellationToken::new(),

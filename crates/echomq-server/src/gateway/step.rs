@@ -83,6 +83,8 @@ impl Step {
                 | Request::Delete(_)
                 | Request::DeleteEach { references: References::Keep, acks: false, .. }
                 | Request::Ack(_)
+                | Request::CreateGroupAtTop
+                | Request::SetExpiry
                 | Request::Refuse(_)
         )
     }

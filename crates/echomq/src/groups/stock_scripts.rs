@@ -33,6 +33,7 @@ macro_rules! about_pending {
 static GUARD_READ: Script = reading_group!(HIDDEN, include_str!("lua/stock/guard_read.lua"));
 static UNPARK: Script = Script::allow_oom(&[include_str!("lua/stock/unpark.lua")]);
 static PLACE: Script = reading_group!(PLACE_GROUP, include_str!("lua/stock/place.lua"));
+static NOTE_STARTS_NEW: Script = Script::allow_oom(&[KEYS, include_str!("lua/stock/note_starts_new.lua")]);
 static DESCRIBE: Script = Script::read_only(&[
     IDS,
     STREAM_STATE,
@@ -166,6 +167,23 @@ impl StockScripts {
         Ok((work, top.entry_id()?))
     }
 
+    /// Reads new entries of a stream that has turned out to have no history.
+    pub(crate) async fn read_unprotected(
+        &self,
+        consumer: &[u8],
+        count: usize,
+        no_ack: bool,
+    ) -> Result<Vec<Event>> {
+        let read = self.xreadgroup(consumer, count, no_ack);
+        self.live.connector.reply(self.live.route, read).await?.reader().stream_events()
+    }
+
+    fn xreadgroup(&self, consumer: &[u8], count: usize, no_ack: bool) -> Command {
+        let read = Command::write("XREADGROUP").arg("GROUP").args([&self.group[..], consumer]);
+        let read = read.arg("COUNT").arg(count).args(no_ack.then_some("NOACK"));
+        read.arg("STREAMS").arg(self.live.keys.stream()).arg(">").at_most_once()
+    }
+
     /// Returns `None` if the server refuses transactions, as Redis 7.0 does at `maxmemory`.
     async fn read_in_transaction(
         &self,
@@ -175,13 +193,7 @@ impl StockScripts {
     ) -> Result<Option<Reply>> {
         let keys = &self.live.keys;
         let guard = self.call(&GUARD_READ, consumer).arg("0").with_source();
-        let read = Command::write("XREADGROUP")
-            .arg("GROUP")
-            .args([&self.group[..], consumer])
-            .arg("COUNT")
-            .arg(count);
-        let read =
-            read.args(no_ack.then_some("NOACK")).arg("STREAMS").arg(keys.stream()).arg(">").at_most_once();
+        let read = self.xreadgroup(consumer, count, no_ack);
         let members_key = keys.group_key(&self.group, "state");
         let unpark = UNPARK.call([keys.stream(), members_key.as_bytes()]).arg(&self.group).with_source();
 
@@ -288,6 +300,10 @@ impl StockScripts {
     ) -> Result<bool> {
         let start = after.map_or("new".to_owned(), |id| id.to_string());
         self.live.call_yes_or_no(self.call(&PLACE, b"").arg(is_creating).arg(start).arg(sees_only_live)).await
+    }
+
+    pub(crate) async fn note_starts_new(&self) -> Result<()> {
+        self.live.call(self.call(&NOTE_STARTS_NEW, b"")).await.map(drop)
     }
 
     /// Deletes the group and all our keys for it. Returns false if it was not there.

@@ -122,6 +122,11 @@ impl Watchlist {
         }
     }
 
+    /// Takes a hint that a stream has a history, so that it is watched even if a wipe comes before the next scan.
+    pub(crate) fn notice_history(&self, name: &StreamName) {
+        drop(self.finds.try_send(Find::InStore(name.clone())));
+    }
+
     pub(super) fn is_managed(&self, name: &StreamName) -> bool {
         lock(&self.streams).managed.contains_key(name)
     }

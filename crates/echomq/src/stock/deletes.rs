@@ -16,7 +16,7 @@ use crate::log::spans_of;
 use crate::maintenance::{archive_only, settle_deletes};
 use crate::model::error::{Error, ErrorKind, Result, error, task_failed};
 use crate::model::id::EntryId;
-use crate::storage::live::{Hiding, Wish};
+use crate::storage::live::Hiding;
 
 /// A `DEL` waits this long for its events to be archived, so that the key is really gone when it returns.
 const TIME_TO_DRAIN_KEY: Duration = Duration::from_secs(3);
@@ -110,8 +110,9 @@ impl StockStream {
         }
 
         let last_id = self.last_id_before(later).await?.unwrap_or(EntryId::MAX);
-        let hidden = live.hide_all(last_id, later.count).await?;
+        let hidden = live.hide_all(last_id, later.count, later.sets_expiry).await?;
         let was_there = hidden.ok_or_else(|| self.has_changed())?;
+        self.check_unarchived_soon();
         for group in &live_state.groups {
             self.group(&group.name).scripts.remove().await?;
         }
@@ -186,9 +187,8 @@ impl StockStream {
         };
 
         let mut hidden: BTreeSet<_> = with_outcome(Hiding::Done).collect();
-        if !hidden.is_empty() && self.takes_wishes() {
-            // This asks for no trim. It has the memory that waits for the archive checked against its limit.
-            self.note_wish(Wish::default());
+        if !hidden.is_empty() {
+            self.check_unarchived_soon();
         }
         let archived = BTreeSet::from_iter(with_outcome(Hiding::AskArchive));
         if !archived.is_empty() {

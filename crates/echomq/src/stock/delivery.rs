@@ -7,7 +7,7 @@ use super::pending::PendingFilter;
 use super::read::StockRead;
 use super::stream::StockStream;
 use crate::groups::stock_scripts::{ClaimOptions, MAX_IDS_PER_CALL, NextWork, RELEASED};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{ErrorKind, Result, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, IdRange};
 use crate::model::retry::Retry;
@@ -18,7 +18,7 @@ const FRAMING_BYTES: usize = 64;
 const FIRST_PAGE_WITHOUT_SAMPLE: usize = 16;
 /// The sample is only the stream's two ends, and those may be far smaller than the rest.
 const MAX_FIRST_PAGE: usize = 128;
-const MAX_LIVE_PAGE: usize = 1024;
+const MAX_LIVE_PAGE: usize = 256;
 
 /// The events that a member has been given for the first time.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,7 @@ struct Delivery<'a> {
     group: &'a StockGroup<'a>,
     consumer: &'a [u8],
     no_ack: bool,
+    follows_entries: bool,
     count: usize,
     max_bytes: usize,
     bytes: usize,
@@ -42,11 +43,14 @@ struct Delivery<'a> {
 
 impl StockGroup<'_> {
     /// Does what `XREADGROUP` does with `>`, without waiting. It stops early once it has about `max_bytes`.
+    ///
+    /// `follows_entries` says that the reply has entries of another stream, and so cannot become an error.
     pub async fn read_new(
         &self,
         consumer: &[u8],
         count: u64,
         no_ack: bool,
+        follows_entries: bool,
         max_bytes: usize,
     ) -> Result<NewEntries> {
         let count = count.try_into().unwrap_or(usize::MAX);
@@ -54,6 +58,7 @@ impl StockGroup<'_> {
             group: self,
             consumer,
             no_ack,
+            follows_entries,
             count,
             max_bytes,
             bytes: 0,
@@ -75,11 +80,13 @@ impl Delivery<'_> {
         let mut retry = Retry::for_race();
         while self.room() > 0 {
             let asked_for = self.room().min(MAX_LIVE_PAGE);
+            let turn = self.group.stream.resources.live_reads.acquire().await.map_err(task_failed)?;
             let (work, top) = self.group.scripts.read_new(self.consumer, asked_for, self.no_ack).await?;
+            drop(turn);
             self.new.top = top;
             let delivered_before = self.new.events.len();
             let may_go_on = match work {
-                NextWork::Reconcile => self.group.stream.reconcile().await?.meta_is_current,
+                NextWork::Reconcile => self.reconcile(asked_for).await?,
                 NextWork::Released => self.take_released().await?,
                 NextWork::Backlog { range, has_hidden } => self.take_backlog(range, has_hidden).await?,
                 NextWork::Live(events) => {
@@ -115,6 +122,17 @@ impl Delivery<'_> {
         self.new.events.extend(events);
     }
 
+    /// Returns false if the read must end here.
+    async fn reconcile(&mut self, count: usize) -> Result<bool> {
+        let live_state = self.group.stream.reconcile().await?;
+        // Its history has been detached since it was looked up, and the member may have been waiting all along.
+        if live_state.exists && live_state.store_url.is_none() {
+            self.add(self.group.scripts.read_unprotected(self.consumer, count, self.no_ack).await?);
+            return Ok(false);
+        }
+        Ok(live_state.meta_is_current)
+    }
+
     async fn take_released(&mut self) -> Result<bool> {
         let group = self.group;
         let wanted = self.room().min(FIRST_PAGE_WITHOUT_SAMPLE.max(self.new.events.len())) as u64;
@@ -142,7 +160,7 @@ impl Delivery<'_> {
             while events.is_empty() && !read.is_done() {
                 let page = read.step(self.room().min(MAX_IDS_PER_CALL) as u64).await?;
                 // A loss is told only once, so it must not get lost behind a reply that has events.
-                if !page.gaps.is_empty() && !self.new.events.is_empty() {
+                if !page.gaps.is_empty() && (self.follows_entries || !self.new.events.is_empty()) {
                     return Ok(false);
                 }
                 for gap in &page.gaps {

@@ -36,8 +36,23 @@ pub enum Use {
     Read,
     /// `DEL` or `UNLINK`. Most such keys hold no stream and never come again, so the answer is not remembered.
     DeleteKey,
+    /// The same, for a key that the client's open transaction may be about to make.
+    DeleteNewKey,
     /// Any other stream command.
     Other,
+}
+
+impl Use {
+    fn is_delete(self) -> bool {
+        matches!(self, Self::DeleteKey | Self::DeleteNewKey)
+    }
+}
+
+enum Finding {
+    Kept(Arc<StreamStorage>, Box<Standing>),
+    Plain,
+    /// The key holds another type of value. Nothing would tell us when a stream takes its place.
+    OtherType,
 }
 
 /// The streams of one database.
@@ -90,7 +105,7 @@ impl StockStreams {
         let answers = lock(&self.answers);
         let answer = answers.get(key)?;
         let longest_age = match (purpose, &answer.stream) {
-            (Use::DeleteKey, Some(_)) => return None,
+            (_, Some(_)) if purpose.is_delete() => return None,
             (Use::Read, Some(_)) => REMEMBER_FOR_READS,
             _ => REMEMBER_FOR,
         };
@@ -105,7 +120,7 @@ impl StockStreams {
         };
         let patterns = self.patterns().await?;
         let live = LiveStream::new(self.bus.connector().clone(), StreamKeys::new(name));
-        let is_remembered = purpose != Use::DeleteKey && key.len() <= LONGEST_REMEMBERED_KEY;
+        let is_remembered = !purpose.is_delete() && key.len() <= LONGEST_REMEMBERED_KEY;
         let watch = Arc::new(match is_remembered {
             true => KeyWatch::start(&live.connector, &live.keys.state_key("meta")).await?,
             false => KeyWatch::none(),
@@ -113,9 +128,16 @@ impl StockStreams {
 
         let found =
             self.examine(&live, &patterns, purpose).await.map_err(|error| error.at(&live.keys.name))?;
-        let stream = found.map(|(storage, standing)| {
-            Arc::new(StockStream::new(storage, standing, Arc::clone(&watch), Arc::clone(&self.resources)))
-        });
+        let stream = match found {
+            Finding::Kept(storage, standing) => Some(Arc::new(StockStream::new(
+                storage,
+                *standing,
+                Arc::clone(&watch),
+                Arc::clone(&self.resources),
+            ))),
+            Finding::Plain => None,
+            Finding::OtherType => return Ok(None),
+        };
 
         let mut answers = lock(&self.answers);
         if is_remembered {
@@ -144,33 +166,32 @@ impl StockStreams {
         )))
     }
 
-    async fn examine(
-        &self,
-        live: &LiveStream,
-        patterns: &PatternSet,
-        purpose: Use,
-    ) -> Result<Option<(Arc<StreamStorage>, Standing)>> {
+    async fn examine(&self, live: &LiveStream, patterns: &PatternSet, purpose: Use) -> Result<Finding> {
         let name = &live.keys.name;
         let watchlist = self.bus.watchlist();
         let watched = watchlist.as_ref().and_then(|watchlist| watchlist.storage_of(name));
-        let must_ask_store = watchlist.is_none() && purpose != Use::DeleteKey;
+        let must_ask_store = watchlist.is_none() && !purpose.is_delete();
         if watched.is_none() && !must_ask_store && !patterns.covers(name) && !live.has_meta().await? {
-            return Ok(None);
+            return Ok(Finding::Plain);
         }
 
         let live_state = match live.read_state_without_groups().await {
-            // The key holds another type of value.
-            Err(error) if error.kind() == ErrorKind::Invalid => return Ok(None),
-            Err(error) if error.kind() == ErrorKind::Denied && !live.has_meta().await? => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::Invalid => return Ok(Finding::OtherType),
+            Err(error) if error.kind() == ErrorKind::Denied && !live.has_meta().await? => {
+                return Ok(Finding::Plain);
+            }
             read => read?,
         };
         if purpose == Use::DeleteKey && !live_state.exists {
-            return Ok(None);
+            return Ok(Finding::Plain);
         }
 
         let is_watched = watched.is_some();
         let storage = watched.unwrap_or_else(|| Arc::clone(&self.bus.log(name.clone()).storage));
         let mut has_history = live_state.store_url.is_some();
+        if let Some(watchlist) = watchlist.filter(|_| has_history && !is_watched) {
+            watchlist.notice_history(name);
+        }
         let mut policy = patterns.policy_in_force(name, live_state.policy.as_ref());
         if live_state.meta_epoch.is_none() {
             if must_ask_store
@@ -179,7 +200,7 @@ impl StockStreams {
                 tracing::debug!(stream = %name, %error, "the store could not say whether it has a history");
             }
             match storage.volume.as_ref().and_then(|volume| volume.cached_manifest()) {
-                Some(manifest) if manifest.is_detached => return Ok(None),
+                Some(manifest) if manifest.is_detached => return Ok(Finding::Plain),
                 Some(manifest) if manifest.epoch.is_some() => {
                     has_history = true;
                     policy = patterns.policy_in_force(name, manifest.policy.as_ref());
@@ -192,14 +213,14 @@ impl StockStreams {
 
         let archives = policy.as_ref().is_some_and(|policy| !policy.get_discard());
         if !archives && !has_history {
-            return Ok(None);
+            return Ok(Finding::Plain);
         }
         let standing = Standing {
             takes_wishes: archives && self.has_archiver_for(&storage, &live_state).await?,
             sees_only_live: policy.is_some_and(|policy| policy.get_clients_see_live()),
             live_state,
         };
-        Ok(Some((storage, standing)))
+        Ok(Finding::Kept(storage, Box::new(standing)))
     }
 
     /// A wish that no archiver will carry out would only let the stream grow.

@@ -62,6 +62,11 @@ impl StockGroup<'_> {
         self.place(true, after, later).await
     }
 
+    /// Call this once a client's own command has made it at `$`. If the key is new, it then starts after the history.
+    pub async fn note_made_at_top(&self) -> Result<()> {
+        self.scripts.note_starts_new().await
+    }
+
     /// Moves it after this id, or else to the top. Its pending events stay.
     pub async fn set_position(&self, after: Option<EntryId>, later: Later) -> Result<()> {
         self.place(false, after, later).await.map(drop)

@@ -30,15 +30,17 @@ pub(super) struct Standing {
     pub(super) sees_only_live: bool,
 }
 
-/// What a transaction has appended to a stream after one of its commands.
+/// What a transaction has done to a stream after one of its commands.
 ///
 /// Our part of that command is done only after the transaction, and must leave those entries out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Later {
-    /// The id of the first of them.
+    /// The id of the first entry that it has appended.
     pub first_id: Option<EntryId>,
-    /// How many there are.
+    /// How many entries it has appended.
     pub count: u64,
+    /// Whether it has set the key's expiry. This is known only behind a `DEL`.
+    pub sets_expiry: bool,
 }
 
 impl Later {

@@ -33,13 +33,21 @@ impl StockStream {
         });
     }
 
+    /// Has the memory that waits for the archive checked against its limit. This asks for no trim.
+    pub(super) fn check_unarchived_soon(&self) {
+        if self.takes_wishes() {
+            self.note_wish(Wish::default());
+        }
+    }
+
     /// Does what `XTRIM` asks, as far as the events are archived, and returns how many left the server.
     pub async fn trim(&self, wish: Wish) -> Result<u64> {
         let live = &self.storage.live;
-        self.note_wish(wish);
         if !live.record_wish(wish).await? {
+            self.note_wish(wish);
             return Ok(0);
         }
+        self.check_unarchived_soon();
         trim(live, &live.read_state().await?).await
     }
 }

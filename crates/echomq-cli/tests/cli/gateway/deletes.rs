@@ -114,3 +114,73 @@ async fn an_expiry_hides_nothing_and_what_was_deleted_before_it_stays_hidden() {
     assert_eq!(client.get("XREADGROUP GROUP new c STREAMS room:1 >").await.ids_read(), [4]);
     assert_eq!(client.get("XREADGROUP GROUP old c STREAMS room:1 >").await.ids_read(), [1, 3, 4]);
 }
+
+#[tokio::test]
+async fn a_key_that_is_made_and_deleted_in_one_pipeline_or_transaction_loses_nothing() {
+    let emq = Emq::start().await;
+    emq.ok("policy set --pattern key:room:*").await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    // Having held another type of value a moment ago changes nothing.
+    client.get("SET room:3 text").await;
+    client.get("XLEN room:3; DEL room:3").await;
+    for (key, commands) in [
+        ("room:1", "XADD room:1 * n 1; DEL room:1"),
+        ("room:2", "MULTI; XADD room:2 * n 1; DEL room:2; EXEC"),
+        ("room:3", "XADD room:3 MAXLEN 0 * n 1; DEL room:3"),
+    ] {
+        client.get(commands).await;
+        assert_eq!(
+            (client.get(&format!("EXISTS {key}")).await.number(), logged(&emq, key).await),
+            (0, vec![1])
+        );
+    }
+}
+
+#[tokio::test]
+async fn behind_a_delete_in_a_transaction_only_a_new_expiry_holds_and_a_rename_is_refused() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    assert_eq!(client.ask("XADD s 1 n 1").await, "$3\\r\\n1-0\\r\\n");
+    assert_eq!(client.get("EXPIRE s 900; MULTI; DEL s; XADD s 2 n 2; EXEC; TTL s").await.text(), "-1");
+    assert!(
+        client.get("MULTI; DEL s; XADD s 3 n 3; EXPIRE s 900; SREM all s; EXEC; TTL s").await.number() > 0
+    );
+
+    let refusal = client.get("XADD other 9 n 9; MULTI; DEL s; RENAME other s").await.text();
+    assert!(refusal.contains("the gateway does not support"), "{refusal}");
+    assert!(client.ask("EXEC").await.starts_with("-EXECABORT"));
+    assert_eq!(client.get("XRANGE s - +").await.ids(), [3]);
+    assert_eq!(client.get("MULTI; DEL s; DISCARD; COPY s copy").await.number(), 1);
+}
+
+#[tokio::test]
+async fn a_group_that_a_transaction_makes_at_the_top_of_an_expired_key_gets_no_history() {
+    let emq = Emq::start().await;
+    emq.ok("policy set --pattern key:room:*").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let mut client = gateway.client().await;
+    fill(&mut client, "room:1", "", 1..=3).await;
+    emq.ok("sweep key:room:1").await;
+    client.get("PEXPIRE room:1 1").await;
+    eventually("its state to go", async || client.get("KEYS *room*").await.items.is_empty()).await;
+
+    let made = client.get("MULTI; XGROUP CREATE room:1 g $ MKSTREAM; EXPIRE room:1 900; EXEC").await;
+    assert_eq!([made.items[0].text(), made.items[1].text()], ["OK", "1"]);
+    assert_eq!(client.get("XADD room:1 4 n 4; XREADGROUP GROUP g c STREAMS room:1 >").await.ids_read(), [4]);
+}
+
+#[tokio::test]
+async fn a_user_who_may_not_discard_is_answered_as_by_the_server() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::start(&emq).await;
+    let mut client = gateway.client().await;
+    client.get("XADD s 1 n 1; ACL SETUSER may on >x ~* +@stream +multi +exec +del").await;
+    client.get("ACL SETUSER may-not on >x ~* +@stream +multi").await;
+    assert!(client.get("AUTH may-not x; DEL s").await.text().contains("NOPERM"));
+    assert_eq!(client.get("XLEN s").await.number(), 1);
+    assert_eq!((client.get("AUTH may x; DEL s").await.number(), logged(&emq, "s").await), (1, vec![1]));
+}

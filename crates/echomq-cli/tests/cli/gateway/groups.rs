@@ -133,3 +133,30 @@ async fn a_group_is_told_once_of_events_that_were_trimmed_behind_the_gateways_ba
     assert_eq!(client.get(read).await.ids_read(), [22]);
     assert_eq!(emq.json("info key:s").await["groups"][0]["lost"][0]["count"], 1);
 }
+
+#[tokio::test]
+async fn a_loss_is_not_hidden_behind_another_streams_entries() {
+    let (emq, _gateway, mut client) = mostly_archived(20).await;
+    client.get("XGROUP CREATE s g $; XGROUP CREATE plain g $ MKSTREAM; XADD plain 1 n 1").await;
+    Wire::connect(emq.server.port()).await.get("MULTI; XADD s 21 n 21; XADD s MAXLEN 1 22 n 22; EXEC").await;
+
+    let read = "XREADGROUP GROUP g c STREAMS s plain > >";
+    assert_eq!(client.get(read).await.ids_read(), [1]);
+    assert!(client.ask(read).await.starts_with("-NOHISTORY"));
+    assert_eq!(client.get(read).await.ids_read(), [22]);
+}
+
+#[tokio::test]
+async fn a_member_that_waits_through_a_detach_gets_the_next_entry_and_leaves_no_key_of_ours() {
+    let (emq, gateway, mut client) = mostly_archived(20).await;
+    client.get("XGROUP CREATE s g $").await;
+    let mut member = gateway.client().await;
+    member.send("XREADGROUP GROUP g waiter BLOCK 0 STREAMS s >").await;
+    eventually("the member to wait", async || client.ask("XINFO CONSUMERS s g").await.contains("waiter"))
+        .await;
+
+    emq.ok("archive detach key:s --yes").await;
+    client.get("XADD s 21 n 21").await;
+    assert_eq!(member.value().await.ids_read(), [21]);
+    assert_eq!(emq.stream_keys().await, ["emq:{emq}:archiver"]);
+}

@@ -131,3 +131,13 @@ async fn with_a_certificate_it_speaks_tls_and_nothing_else() {
     plain.send("PING").await;
     assert!(!plain.rest().await.contains("PONG"));
 }
+
+#[tokio::test]
+async fn a_read_of_very_many_streams_counts_against_the_budget() {
+    let emq = swept().await;
+    let gateway = Gateway::start(&emq).await;
+    let read = format!("XREAD STREAMS s {}0{}", "k ".repeat(60_000), " 0".repeat(60_000));
+    let mut client = gateway.client().await;
+    assert!(client.ask(&read).await.starts_with("-TRYAGAIN the gateway has no memory left"));
+    assert_eq!(secrets(&client.ask("XREAD STREAMS s k 0 0").await), 5);
+}

@@ -70,3 +70,19 @@ async fn clients_that_see_live_get_only_what_is_in_memory_and_the_log_keeps_the_
     assert_eq!(client.get("XREADGROUP GROUP early c COUNT 2 STREAMS s >").await.ids_read(), [1, 2]);
     assert_eq!(logged(&emq, "s").await, Vec::from_iter(1..=50));
 }
+
+#[tokio::test]
+async fn a_trim_that_the_server_would_not_have_done_is_no_wish() {
+    let emq = Emq::start().await;
+    emq.ok("policy set key:s --create").await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let mut client = gateway.client().await;
+    fill(&mut client, "s", "", 1..=10).await;
+    client.get("MULTI; XADD s MAXLEN 1 * n 0; DISCARD").await;
+    client.get("MULTI; XADD s MAXLEN 1 * n 0; NONSENSE; EXEC").await;
+    assert!(client.get("XADD s MAXLEN 100 11 n 11; XADD s MAXLEN 1 5 n 0").await.is_error());
+
+    // Wishes are carried out in order, so any earlier one would show by now.
+    client.get("MULTI; XADD s MINID 3 12 n 12; EXEC").await;
+    await_length(&emq, "s", 10).await;
+}

@@ -12,6 +12,10 @@ use crate::gateway::databases::Databases;
 use crate::gateway::relay::Relay;
 use crate::gateway::request::Opening;
 use crate::gateway::sockets::ServerOutput;
+use crate::gateway::step::Step;
+
+/// About what a handle on a stream takes.
+const HANDLE_BYTES: usize = 2048;
 
 /// It has the client's connection to itself.
 pub(in crate::gateway) struct Answerer<'a> {
@@ -106,6 +110,11 @@ impl Answerer<'_> {
         self.server.send(&opening.command).await?;
         require_acceptance(self.relay, opening).await?;
         Ok(self.relay.hold_value().await?)
+    }
+
+    /// A read of several streams needs a handle on each, even on those that have no history.
+    pub(super) fn make_room_for_handles(&mut self, step: &Step) -> Answered {
+        if self.relay.memory.grow(step.keys.len() * HANDLE_BYTES) { Ok(()) } else { Err(no_room()) }
     }
 
     pub(super) async fn streams(&mut self) -> Answered<Arc<StockStreams>> {

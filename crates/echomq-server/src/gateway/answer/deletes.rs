@@ -65,8 +65,14 @@ impl Answerer<'_> {
         }
         self.ask_permission(&Opening::new(["MULTI"])).await?;
         let queued = self.ask_permission(opening).await;
-        if self.ask_permission(&Opening::new(["DISCARD"])).await.is_err() {
-            return Err(std::io::Error::other("this user may run MULTI and not DISCARD").into());
+        match self.ask_permission(&Opening::new(["DISCARD"])).await {
+            // A refusal spoils the transaction, so now EXEC ends it and runs nothing.
+            Err(Failure::Refused(_)) => {
+                self.server.send(&encode::command(["EXEC"])).await?;
+                self.relay.wait_for_reply().await?;
+                self.relay.drop_value().await?;
+            }
+            discarded => discarded?,
         }
         queued
     }

@@ -114,6 +114,7 @@ async fn finish_on_stream(
 
         Request::CreateGroup(after) if group.create(*after, later).await? => b"+OK\r\n".to_vec(),
         Request::CreateGroup(_) => encode::error("BUSYGROUP", "Consumer Group name already exists"),
+        Request::CreateGroupAtTop => group.note_made_at_top().await.map(|()| result.to_vec())?,
         Request::MoveGroup(after) => group.set_position(*after, later).await.map(|()| b"+OK\r\n".to_vec())?,
         Request::DestroyGroup => reply::integer(group.destroy().await?.into()),
         Request::DeleteConsumer(consumer) => {
@@ -142,6 +143,7 @@ async fn finish_on_stream(
         Request::Ack(_)
         | Request::CreateConsumer
         | Request::SetTop(_)
+        | Request::SetExpiry
         | Request::Refuse(_)
         | Request::Read { .. }
         | Request::ReadGroup(_)

@@ -1,11 +1,12 @@
 //! Answers `XREADGROUP`.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
 use echomq::internal::resp::encode::put_entry;
-use echomq::internal::stock::{StockStream, StockWaiter};
+use echomq::internal::stock::{StockGroup, StockStream, StockWaiter};
 use echomq::{EntryId, Window};
 
 use super::answerer::{Answered, Answerer, Failure, send};
@@ -44,7 +45,7 @@ impl Answerer<'_> {
     ) -> Answered {
         let began = Instant::now();
         let block = read.block.filter(|_| !is_in_transaction);
-        let held_before = self.relay.memory.bytes();
+        let mut held_before = self.relay.memory.bytes();
         let mut result = result.to_vec();
         let mut tops = vec![EntryId::MIN; step.keys.len()];
         let mut watches = Vec::new();
@@ -59,6 +60,7 @@ impl Answerer<'_> {
 
             if watches.is_empty() {
                 watches = self.watches(step).await?;
+                held_before = self.relay.memory.bytes();
             }
             self.relay.flush().await?;
             tokio::select! {
@@ -82,6 +84,7 @@ impl Answerer<'_> {
     }
 
     async fn watches(&mut self, step: &Step) -> Answered<Vec<Watch>> {
+        self.make_room_for_handles(step)?;
         let streams = self.streams().await?;
         let mut watches = Vec::new();
         for key in &step.keys {
@@ -106,43 +109,55 @@ async fn gather(
     tops: &mut [EntryId],
 ) -> Answered<Option<Vec<u8>>> {
     let uses_resp3 = relay.state.uses_resp3;
-    let mut from_server = reply::streams_in(result, uses_resp3)?.into_iter().peekable();
+    let from_server = reply::streams_in(result, uses_resp3)?;
+    // New entries are the consumer's as soon as they are read. From then on it must get them, whatever else fails.
+    let mut has_delivered = has_new_entries(step, read, &from_server);
+    let mut from_server = from_server.into_iter().peekable();
     let mut parts = Vec::new();
-    let mut refusal = None;
     for ((key, &after), top) in step.keys.iter().zip(&read.ids).zip(tops) {
         let servers_entries = from_server.next_if(|(name, _)| *name == key.name).map(|(_, entries)| entries);
         let found = match &key.stream {
-            Some(stream) if refusal.is_none() => read_one(relay, stream, step.group(), read, after).await,
-            Some(_) => continue,
+            Some(stream) => read_one(relay, stream.group(step.group()), read, after, has_delivered).await,
             None => Ok(servers_entries
                 .map_or(Found::NothingThrough(*top), |entries| Found::Entries(entries.to_vec()))),
         };
         match found {
             Ok(Found::Entries(entries)) => {
+                has_delivered |= after.is_none();
                 parts.extend([reply::stream_header(uses_resp3, &key.name), entries])
             }
             Ok(Found::NothingThrough(id)) => *top = id,
-            Err(Failure::Refused(error)) => refusal = Some(error),
+            // The next read meets the same trouble.
+            Err(Failure::Refused(_)) if has_delivered && after.is_none() => {}
+            // To leave out a consumer's pending entries would say that it has none.
+            Err(Failure::Refused(error)) if has_delivered => {
+                return Err(io::Error::other(error.escape_ascii().to_string()).into());
+            }
             Err(failure) => return Err(failure),
         }
     }
 
-    // The entries that were found are the consumer's already, so it must get them even if another stream has failed.
     if parts.is_empty() {
-        return refusal.map_or(Ok(None), |error| Err(Failure::Refused(error)));
+        return Ok(None);
     }
     parts.insert(0, reply::streams_header(uses_resp3, parts.len() / 2));
     Ok(Some(parts.concat()))
 }
 
+/// Returns whether the server has delivered new entries of a stream that has no history.
+fn has_new_entries(step: &Step, read: &GroupRead, from_server: &[reply::StreamPart<'_>]) -> bool {
+    let answered: HashSet<_> = from_server.iter().map(|(name, _)| *name).collect();
+    let mut keys = step.keys.iter().zip(&read.ids);
+    keys.any(|(key, after)| key.stream.is_none() && after.is_none() && answered.contains(&key.name[..]))
+}
+
 async fn read_one(
     relay: &mut Relay,
-    stream: &StockStream,
-    group: &[u8],
+    group: StockGroup<'_>,
     read: &GroupRead,
     after: Option<EntryId>,
+    has_delivered: bool,
 ) -> Answered<Found> {
-    let group = stream.group(group);
     let count = read.count.unwrap_or(u64::MAX);
     let memory = &mut relay.memory;
     if let Some(after) = after {
@@ -153,7 +168,7 @@ async fn read_one(
 
     let held_before = memory.bytes();
     let max_bytes = if memory.grow_if_plenty(MAX_NEW_BYTES) { MAX_NEW_BYTES } else { ALLOWANCE_BYTES / 2 };
-    let new = group.read_new(&read.consumer, count, read.no_ack, max_bytes).await;
+    let new = group.read_new(&read.consumer, count, read.no_ack, has_delivered, max_bytes).await;
     memory.set(held_before);
 
     let new = new?;
@@ -164,6 +179,9 @@ async fn read_one(
     for event in &new.events {
         put_entry(&mut entries, event);
     }
-    memory.set(held_before + entries.len());
+    // The entries were larger than they seemed. They stay pending, as they do for any consumer that is cut off.
+    if !memory.grow(entries.len()) {
+        return Err(no_memory().into());
+    }
     Ok(Found::Entries(entries))
 }

@@ -93,6 +93,7 @@ impl Answerer<'_> {
     }
 
     async fn positions(&mut self, step: &Step, ids: &[Vec<u8>], later: &[Later]) -> Answered<Vec<Position>> {
+        self.make_room_for_handles(step)?;
         let streams = self.streams().await?;
         let mut positions = Vec::new();
         for (place, (key, id)) in step.keys.iter().zip(ids).enumerate() {

@@ -65,7 +65,7 @@ pub(super) fn stream_header(uses_resp3: bool, key: &[u8]) -> Vec<u8> {
 }
 
 /// A key, and the array of its entries.
-type StreamPart<'a> = (&'a [u8], &'a [u8]);
+pub(super) type StreamPart<'a> = (&'a [u8], &'a [u8]);
 
 /// Takes apart the reply to a read of several streams.
 pub(super) fn streams_in(value: &[u8], uses_resp3: bool) -> Result<Vec<StreamPart<'_>>, NotResp> {

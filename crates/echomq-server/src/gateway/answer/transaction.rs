@@ -27,6 +27,7 @@ impl Answerer<'_> {
         if !first_line.starts_with(b"*") || reply::is_null(first_line) {
             return self.relay.pass_value().await;
         }
+        transaction.note_wishes();
         let results = self.relay.hold_value().await?.ok_or_else(no_memory)?;
         let results = reply::elements(&results)?;
 
@@ -38,7 +39,7 @@ impl Answerer<'_> {
         }
         let is_same_database = self.relay.state.database == database;
 
-        let later = later_appends(&transaction.steps, &results);
+        let later = what_came_later(&transaction.steps, &results);
         let mut steps = transaction.steps.iter().zip(later).peekable();
         self.relay.write(&reply::header(b'*', results.len())).await?;
         self.relay.delay_messages();
@@ -82,19 +83,22 @@ impl Answerer<'_> {
     }
 }
 
-/// Returns, for each key of each step, what the transaction has appended to it behind that step.
-fn later_appends(steps: &[(usize, Box<Step>)], results: &[&[u8]]) -> Vec<Vec<Later>> {
+/// Returns, for each key of each step, what the transaction has done to it behind that step.
+fn what_came_later(steps: &[(usize, Box<Step>)], results: &[&[u8]]) -> Vec<Vec<Later>> {
     let mut by_key: HashMap<&[u8], Later> = HashMap::new();
     let mut later = Vec::new();
     for (index, step) in steps.iter().rev() {
         later.push(
             step.keys.iter().map(|key| by_key.get(&key.name[..]).copied().unwrap_or_default()).collect(),
         );
-        if let (Request::Append { .. }, Some(id)) =
-            (&step.request, results.get(*index).and_then(|result| reply::as_id(result)))
-        {
-            let appended = by_key.entry(&step.keys[0].name).or_default();
-            *appended = Later { first_id: Some(id), count: appended.count + 1 };
+        let result = results.get(*index).copied().unwrap_or_default();
+        let done = by_key.entry(&step.keys[0].name).or_default();
+        match (&step.request, reply::as_id(result)) {
+            (Request::Append { .. }, Some(id)) => {
+                *done = Later { first_id: Some(id), count: done.count + 1, ..*done }
+            }
+            (Request::SetExpiry, _) => done.sets_expiry |= reply::as_count(result) == Some(1),
+            _ => {}
         }
     }
     later.reverse();

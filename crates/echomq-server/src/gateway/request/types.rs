@@ -46,9 +46,13 @@ pub(in crate::gateway) enum Request {
         acks: bool,
     },
     DeleteKeys,
+    /// This is `EXPIRE` or its like, behind a `DEL` of its key in a transaction. Its opening is the command itself.
+    SetExpiry,
 
     /// With no id, the group starts at the top.
     CreateGroup(Option<EntryId>),
+    /// This is an `XGROUP CREATE` at `$` in a transaction. Its opening is the command itself.
+    CreateGroupAtTop,
     MoveGroup(Option<EntryId>),
     DestroyGroup,
     CreateConsumer,

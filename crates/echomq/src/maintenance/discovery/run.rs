@@ -1,16 +1,18 @@
 //! Runs the parts of discovery side by side, so that a store which is down holds up none that needs only the server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::trouble::Trouble;
 use super::{key_scan, patterns, store_listing};
 use crate::maintenance::settings::Settings;
 use crate::maintenance::watchlist::Watchlist;
-use crate::storage::live::show_archiver_alive;
+use crate::storage::live::{is_archiver_alive, show_archiver_alive};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+const WIPE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The doctor takes this long a silence to mean that no archiver is running.
 const HEARTBEAT_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -18,6 +20,7 @@ const HEARTBEAT_LIFETIME: Duration = Duration::from_secs(300);
 pub(crate) async fn run(watchlist: &Watchlist, settings: &Settings) {
     let has_read_patterns = CancellationToken::new();
     let has_scanned = CancellationToken::new();
+    let was_wiped = Notify::new();
     let scan_keys = async {
         has_read_patterns.cancelled().await;
         key_scan::run(watchlist, settings, &has_scanned).await;
@@ -25,21 +28,32 @@ pub(crate) async fn run(watchlist: &Watchlist, settings: &Settings) {
     // Only the volumes of streams that the server lacks need to be opened, so the scan comes first.
     let list_store = async {
         has_scanned.cancelled().await;
-        store_listing::run(watchlist, settings).await;
+        store_listing::run(watchlist, settings, &was_wiped).await;
     };
     tokio::join!(
         patterns::run(watchlist, settings, &has_read_patterns),
         scan_keys,
         list_store,
-        show_life(watchlist)
+        show_life(watchlist, &was_wiped)
     );
 }
 
-async fn show_life(watchlist: &Watchlist) {
+/// The heartbeat's key outlives many heartbeats. So if it has gone, the server has lost its data.
+async fn show_life(watchlist: &Watchlist, was_wiped: &Notify) {
+    let connector = &watchlist.catalog.connector;
     let mut trouble = Trouble::default();
     loop {
-        let shown = show_archiver_alive(&watchlist.catalog.connector, HEARTBEAT_LIFETIME).await;
-        trouble.note("showing that an archiver is running", shown);
-        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        let shown = show_archiver_alive(connector, HEARTBEAT_LIFETIME).await;
+        let is_shown = trouble.note("showing that an archiver is running", shown).is_some();
+        let shown_at = Instant::now();
+        while shown_at.elapsed() < HEARTBEAT_INTERVAL {
+            tokio::time::sleep(WIPE_CHECK_INTERVAL).await;
+            if is_shown
+                && trouble.note("looking for a wipe", is_archiver_alive(connector).await) == Some(false)
+            {
+                was_wiped.notify_one();
+                break;
+            }
+        }
     }
 }

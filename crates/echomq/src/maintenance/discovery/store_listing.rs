@@ -1,23 +1,25 @@
-//! Finds the streams that the server lost before this archiver started. Only the store knows of those.
+//! Finds the streams that the server lost before this archiver had come to watch them. Only the store knows of those.
 //!
-//! One listing is enough, since from then on each stream is watched, and a wipe rings its doorbell.
+//! The store is listed at the start, and again after a wipe, which may have taken a stream that no scan had reached.
 
 use std::sync::atomic::Ordering;
+
+use tokio::sync::Notify;
 
 use super::trouble::Trouble;
 use crate::maintenance::settings::Settings;
 use crate::maintenance::watchlist::{Find, Watchlist};
 use crate::model::error::Result;
 
-pub(super) async fn run(watchlist: &Watchlist, settings: &Settings) {
+pub(super) async fn run(watchlist: &Watchlist, settings: &Settings, was_wiped: &Notify) {
     let mut trouble = Trouble::default();
     loop {
         let listed = trouble.note("listing the store", list(watchlist).await);
         watchlist.has_asked_store.store(true, Ordering::Relaxed);
-        if listed.is_some() {
-            return;
+        match listed {
+            Some(()) => was_wiped.notified().await,
+            None => tokio::time::sleep(settings.pause_after(trouble.failures_in_a_row)).await,
         }
-        tokio::time::sleep(settings.pause_after(trouble.failures_in_a_row)).await;
     }
 }
 

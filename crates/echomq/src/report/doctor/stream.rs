@@ -80,7 +80,9 @@ fn check_losses(info: &StreamInfo, findings: &mut Findings) {
     if let Some(id) = info.maybe_lost_after.filter(|_| info.pattern.is_none()) {
         let message =
             format!("the server once lost this stream: events after {id}, up to that loss, may be gone");
-        findings.warning("gaps", message, "turn on persistence, and have producers send that period again");
+        let remedy = "turn on persistence, and have producers send that period again; if a client deleted the key \
+                      through the gateway, nothing was lost";
+        findings.warning("gaps", message, remedy);
     }
     for group in &info.groups {
         if let Some(latest) = group.lost.last() {

@@ -96,8 +96,14 @@ impl LiveStream {
     /// Hides every event through `last_id`, which `later_entries` follow.
     ///
     /// Returns whether there was anything to hide, or `None` if the stream must be reconciled first.
-    pub(crate) async fn hide_all(&self, last_id: EntryId, later_entries: u64) -> Result<Option<bool>> {
-        let hide = self.hidden_script(&HIDE_ALL).arg(last_id).arg(later_entries).at_most_once();
+    pub(crate) async fn hide_all(
+        &self,
+        last_id: EntryId,
+        later_entries: u64,
+        keeps_expiry: bool,
+    ) -> Result<Option<bool>> {
+        let hide =
+            self.hidden_script(&HIDE_ALL).arg(last_id).arg(later_entries).arg(keeps_expiry).at_most_once();
         Ok(self.call(hide).await?.maybe(Value::count)?.map(|count| count == 1))
     }
 

@@ -54,7 +54,8 @@ local function find_what_comes_first()
   return 'live'
 end
 
-if redis.call('HSET', keys.members, 'gateway', to_digits(now_ms())) == 1 then
+-- A stream that has just been detached must not get a key of ours again.
+if stream.meta.store and redis.call('HSET', keys.members, 'gateway', to_digits(now_ms())) == 1 then
   redis.call('SADD', keys.key_set, unpack(KEYS, FIRST_GROUP_KEY))
 end
 local comes_first = find_what_comes_first()

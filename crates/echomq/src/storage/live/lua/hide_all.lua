@@ -5,6 +5,8 @@
 -- This is the greatest id, unless the same transaction has added entries after its DEL. Then this many follow it.
 local last_id = ARGV[1]
 local later_entries = tonumber(ARGV[2])
+-- This says that the transaction has given the key an expiry after its DEL.
+local keeps_expiry = ARGV[3] == '1'
 
 local stream = read_stream_state(keys.stream, keys.meta)
 if not stream.meta_is_current then
@@ -20,11 +22,13 @@ end
 
 if last_id == stream.top then
   redis.call('UNLINK', keys.deleted_ids, keys.hidden_ranges)
-  -- The key stays until its events are archived, so it must not expire before then.
-  redis.call('PERSIST', keys.stream)
 else
   redis.call('ZREMRANGEBYLEX', keys.deleted_ids, '-', '[' .. to_sortable(last_id))
   redis.call('ZREMRANGEBYLEX', keys.hidden_ranges, '-', '(' .. to_sortable(last_id) .. PAST_RANGE)
+end
+-- The old stream's expiry must not take the key before its events are archived, nor pass to a new stream.
+if last_id == stream.top or not keeps_expiry then
+  redis.call('PERSIST', keys.stream)
 end
 if last_id ~= '0-0' then
   hide_range(keys, '0-0', last_id)
