@@ -16,7 +16,6 @@ use crate::model::history::Epoch;
 use crate::model::id::{EntryId, IdRange};
 use crate::model::keys::{StreamKeys, escape, unescape};
 use crate::model::positions::{GroupPosition, Positions, SavedDeadLetter};
-use crate::model::retry::too_busy;
 use crate::valkey::{Script, Value};
 
 static READ_GROUP: Script =
@@ -39,10 +38,12 @@ pub(crate) fn parse_backlog_range(value: Value) -> Result<IdRange> {
 }
 
 impl LiveStream {
-    /// Fails if the key leaves `epoch` meanwhile, so that a wipe is never taken for the removal of its groups.
-    pub(crate) async fn read_positions(&self, epoch: &Epoch) -> Result<Positions> {
+    /// Returns `None` if the key leaves `epoch` meanwhile, so that a wipe is never taken for the removal of its groups.
+    pub(crate) async fn read_positions(&self, epoch: &Epoch) -> Result<Option<Positions>> {
         let mut positions = Positions::default();
-        let live_state = self.read_state_in(epoch).await?;
+        let Some(live_state) = self.read_state_in(epoch).await? else {
+            return Ok(None);
+        };
         if live_state.has_hidden {
             positions.hidden = self.newest_hidden(live_state.last_archived_id(), MAX_SAVED_HIDDEN).await?;
         }
@@ -54,13 +55,12 @@ impl LiveStream {
         let cursors = self.cursors().await?;
         positions.cursors = cursors.into_iter().map(|(name, id)| (escape(name.as_bytes()), id)).collect();
 
-        self.read_state_in(epoch).await?;
-        Ok(positions)
+        Ok(self.read_state_in(epoch).await?.map(|_| positions))
     }
 
-    async fn read_state_in(&self, epoch: &Epoch) -> Result<LiveState> {
+    async fn read_state_in(&self, epoch: &Epoch) -> Result<Option<LiveState>> {
         let live_state = self.read_state().await?;
-        if live_state.epoch.as_ref() == Some(epoch) { Ok(live_state) } else { Err(too_busy()) }
+        Ok((live_state.epoch.as_ref() == Some(epoch)).then_some(live_state))
     }
 
     async fn read_group_position(&self, epoch: &Epoch, group: &[u8]) -> Result<Option<GroupPosition>> {

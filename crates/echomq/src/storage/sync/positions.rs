@@ -113,7 +113,7 @@ async fn read_positions(storage: &StreamStorage, view: &StorageView) -> Result<O
         return Ok(None);
     };
     let positions = storage.live.pinned_to(view.live_state.connection).read_positions(epoch).await?;
-    Ok(Some(positions.clamped_to(view.manifest.last_archived_id())))
+    Ok(positions.map(|positions| positions.clamped_to(view.manifest.last_archived_id())))
 }
 
 fn digest_of(positions: &Positions) -> Result<String> {
