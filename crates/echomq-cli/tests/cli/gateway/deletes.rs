@@ -5,6 +5,15 @@ use testkit::eventually;
 use super::{Gateway, Wire, await_length, fill, logged};
 use crate::harness::Emq;
 
+/// Returns a gateway whose archiver is quick, and a client of it, after a `policy set` with these arguments.
+async fn with_policy(arguments: &str) -> (Emq, Gateway, Wire) {
+    let emq = Emq::start().await;
+    emq.ok(&format!("policy set {arguments}")).await;
+    let gateway = Gateway::with(&emq, "--tick 20ms").await;
+    let client = gateway.client().await;
+    (emq, gateway, client)
+}
+
 #[tokio::test]
 async fn a_queue_that_deletes_in_any_order_frees_its_memory_and_leaves_one_hidden_range() {
     let emq = Emq::start().await;
@@ -86,10 +95,7 @@ async fn a_deleted_key_is_gone_for_clients_and_stays_in_the_log_whether_or_not_i
 
 #[tokio::test]
 async fn a_transaction_that_deletes_a_key_and_fills_it_again_keeps_only_the_new_entries() {
-    let emq = Emq::start().await;
-    emq.ok("policy set key:s --create").await;
-    let gateway = Gateway::with(&emq, "--tick 20ms").await;
-    let mut client = gateway.client().await;
+    let (emq, _gateway, mut client) = with_policy("key:s --create").await;
     let results = client
         .get("MULTI; XADD s 1 n 1; DEL s; XGROUP CREATE s g $ MKSTREAM; XADD s 2 n 2; XLEN s; EXEC")
         .await;
@@ -100,10 +106,7 @@ async fn a_transaction_that_deletes_a_key_and_fills_it_again_keeps_only_the_new_
 
 #[tokio::test]
 async fn an_expiry_hides_nothing_and_what_was_deleted_before_it_stays_hidden() {
-    let emq = Emq::start().await;
-    emq.ok("policy set --pattern key:room:*").await;
-    let gateway = Gateway::with(&emq, "--tick 20ms").await;
-    let mut client = gateway.client().await;
+    let (emq, _gateway, mut client) = with_policy("--pattern key:room:*").await;
     fill(&mut client, "room:1", "", 1..=3).await;
     emq.ok("sweep key:room:1").await;
     client.get("XDEL room:1 2; PEXPIRE room:1 1").await;
@@ -158,10 +161,7 @@ async fn behind_a_delete_in_a_transaction_only_a_new_expiry_holds_and_a_rename_i
 
 #[tokio::test]
 async fn a_group_that_a_transaction_makes_at_the_top_of_an_expired_key_gets_no_history() {
-    let emq = Emq::start().await;
-    emq.ok("policy set --pattern key:room:*").await;
-    let gateway = Gateway::with(&emq, "--tick 20ms").await;
-    let mut client = gateway.client().await;
+    let (emq, _gateway, mut client) = with_policy("--pattern key:room:*").await;
     fill(&mut client, "room:1", "", 1..=3).await;
     emq.ok("sweep key:room:1").await;
     client.get("PEXPIRE room:1 1").await;

@@ -39,21 +39,24 @@ pub(crate) async fn run(watchlist: &Watchlist, settings: &Settings) {
 }
 
 /// The heartbeat's key outlives many heartbeats. So if it has gone, the server has lost its data.
+///
+/// The key is renewed only right after a look at it. Otherwise a renewal that ends an outage would hide a wipe.
 async fn show_life(watchlist: &Watchlist, was_wiped: &Notify) {
     let connector = &watchlist.catalog.connector;
     let mut trouble = Trouble::default();
+    let mut shown_at: Option<Instant> = None;
     loop {
-        let shown = show_archiver_alive(connector, HEARTBEAT_LIFETIME).await;
-        let is_shown = trouble.note("showing that an archiver is running", shown).is_some();
-        let shown_at = Instant::now();
-        while shown_at.elapsed() < HEARTBEAT_INTERVAL {
-            tokio::time::sleep(WIPE_CHECK_INTERVAL).await;
-            if is_shown
-                && trouble.note("looking for a wipe", is_archiver_alive(connector).await) == Some(false)
-            {
+        let look_and_renew = async {
+            if !is_archiver_alive(connector).await? && shown_at.take().is_some() {
                 was_wiped.notify_one();
-                break;
             }
-        }
+            if shown_at.is_none_or(|time| time.elapsed() >= HEARTBEAT_INTERVAL) {
+                show_archiver_alive(connector, HEARTBEAT_LIFETIME).await?;
+                shown_at = Some(Instant::now());
+            }
+            Ok(())
+        };
+        trouble.note("showing that an archiver is running", look_and_renew.await);
+        tokio::time::sleep(WIPE_CHECK_INTERVAL).await;
     }
 }
