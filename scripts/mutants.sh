@@ -27,3 +27,5 @@ mutant "restoring a position beyond the last archived id" crates/echomq/src/stor
     "s/clamped_to(view.manifest.last_archived_id())/clamped_to(view.top())/" 'law 5: '
 mutant "a gateway that lets trims through" crates/echomq/src/stock/stream.rs \
     "s/self.standing.takes_wishes/false/" 'law 3: capped'
+mutant "freeing a key when its event starts" crates/echomq/src/groups/lua/settle.lua \
+    "s/^if may_start then/& pass_keys_on(split_ids(starting_first_attempts))/" "law 1: a key's order"

@@ -1,11 +1,13 @@
 //! EchoMQ and its peers, in turn, on the same events.
 //!
-//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load] [gateway]` runs the sections named, or all of them.
+//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load] [gateway] [entities] [order]` runs the sections named, or all of them.
 
 mod cases;
 mod daemon;
 mod data;
+mod entities;
 mod gateway;
+mod key_order;
 mod load;
 mod many;
 mod measure;
@@ -34,8 +36,8 @@ async fn main() -> Outcome {
     }
     let given = |word: &str| arguments.iter().any(|argument| argument == word);
     let wanted = |section| given(section) || arguments.iter().all(|argument| argument.starts_with('-'));
-    let mut run =
-        sections::Run::new(given("--tiny"), if given("--tiny") || given("--once") { 1 } else { 5 })?;
+    let rounds = if given("--tiny") || given("--once") { 1 } else { 5 };
+    let mut run = sections::Run::new(given("--tiny"), rounds)?;
     if wanted("wire") {
         run.wire().await?;
     }
@@ -57,11 +59,19 @@ async fn main() -> Outcome {
     if wanted("gateway") {
         gateway::run(&mut run.report, given("--tiny")).await?;
     }
+    if wanted("entities") {
+        entities::run(&mut run.report, given("--tiny"), rounds).await?;
+    }
+    if wanted("order") {
+        key_order::run(&mut run.report, given("--tiny"), rounds).await?;
+    }
     print_targets(&run.report);
     println!();
     report::print_targets(gateway::targets(&run.report));
     println!();
     report::print_targets(many::targets(&run.report).into_iter().chain(load::targets(&run.report)));
+    println!();
+    report::print_targets(entities::targets(&run.report).into_iter().chain(key_order::targets(&run.report)));
     println!();
     run.report.print_cases();
     Ok(())

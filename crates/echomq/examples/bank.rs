@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use echomq::{Bus, Decider, ErrorKind, EventId, Fold, NewEvent, Policy, Stream, Timestamp};
+use echomq::{Bus, Decider, Entities, EventId, Fold, Policy, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -17,25 +17,31 @@ const TRANSFERS_PER_TASK: u32 = 100;
 
 #[derive(Serialize, Deserialize)]
 struct Moved {
+    amount: i64,
+}
+
+/// The same event, with the key field that its command has added.
+#[derive(Deserialize)]
+struct Posting {
     account: String,
     amount: i64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Account {
     balance: i64,
 }
 
 impl Decider for Account {
-    type Command = (String, i64);
+    type Command = i64;
     type Event = Moved;
     type Error = &'static str;
 
-    fn decide(&self, (account, amount): &(String, i64)) -> Result<Vec<Moved>, &'static str> {
+    fn decide(&self, amount: &i64) -> Result<Vec<Moved>, &'static str> {
         if self.balance + amount < 0 {
             return Err("not enough money");
         }
-        Ok(vec![Moved { account: account.clone(), amount: *amount }])
+        Ok(vec![Moved { amount: *amount }])
     }
 
     fn apply(&mut self, moved: &Moved) {
@@ -52,50 +58,32 @@ struct Ledger {
 impl Fold for Ledger {
     const NAME: &str = "ledger";
     const VERSION: u32 = 1;
-    type Event = Moved;
+    type Event = Posting;
 
-    fn apply(&mut self, moved: Moved, _: EventId) {
-        let balance = self.balances.entry(moved.account).or_default();
-        *balance += moved.amount;
+    fn apply(&mut self, posting: Posting, _: EventId) {
+        let balance = self.balances.entry(posting.account).or_default();
+        *balance += posting.amount;
         self.overdrafts += u64::from(*balance < 0);
-    }
-}
-
-/// Both sides land together, and only if neither account has changed since it was loaded.
-async fn transfer(bank: &Stream, sides: [(String, i64); 2]) -> Outcome<bool> {
-    loop {
-        let mut events = Vec::new();
-        let mut heads = Vec::new();
-        for side in &sides {
-            let account = bank.entity::<Account>(&side.0).load().await?;
-            let Ok(decided) = account.state.decide(side) else { return Ok(false) };
-            events.extend(decided.iter().map(NewEvent::encode).collect::<Result<Vec<_>, _>>()?);
-            heads.push((&side.0, account.id));
-        }
-        let append = heads
-            .into_iter()
-            .fold(bank.append_all(events), |append, (key, head)| append.expect_key(key, head));
-        match append.await {
-            Err(error) if error.kind() == ErrorKind::Conflict => {}
-            landed => return Ok(landed.map(|_| true)?),
-        }
     }
 }
 
 /// Eight tasks of random transfers. Returns how many went through.
 async fn race(bank: &Stream) -> Outcome<u32> {
-    let task = |bank: Stream| async move {
+    let task = |accounts: Entities<Account>| async move {
         let mut made = 0;
         for _ in 0..TRANSFERS_PER_TASK {
             let from = fastrand::u32(..ACCOUNTS);
             let amount = fastrand::i64(1..=OPENING);
             let to = (from + fastrand::u32(1..ACCOUNTS)) % ACCOUNTS;
-            made +=
-                u32::from(transfer(&bank, [(from.to_string(), -amount), (to.to_string(), amount)]).await?);
+            // Both sides land together, and only if neither account has changed since it was loaded.
+            let transfer =
+                accounts.command_all([(from.to_string(), &-amount), (to.to_string(), &amount)]).await?;
+            made += u32::from(transfer.is_ok());
         }
         Outcome::Ok(made)
     };
-    let tasks: tokio::task::JoinSet<_> = (0..8).map(|_| task(bank.clone())).collect();
+    let accounts = bank.entities().cached(ACCOUNTS as usize);
+    let tasks: tokio::task::JoinSet<_> = (0..8).map(|_| task(accounts.clone())).collect();
     tasks.join_all().await.into_iter().sum()
 }
 
@@ -111,7 +99,7 @@ async fn main() -> Outcome {
     bank.set_policy(Policy::archive().max_len(200).key_field("account")).await?;
     let archiver = bus.archiver().tick(Duration::from_millis(100)).spawn();
     for account in (0..ACCOUNTS).map(|number| number.to_string()) {
-        bank.entity::<Account>(&account).execute(&(account.clone(), OPENING)).await??;
+        bank.entity::<Account>(&account).execute(&OPENING).await??;
     }
 
     let mut second = tokio::process::Command::new(std::env::current_exe()?);

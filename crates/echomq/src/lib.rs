@@ -30,7 +30,7 @@
 //! | read and follow | [`Stream::read`], [`Events`], [`Window`] |
 //! | keep memory bounded | [`Policy`], [`Bus::set_pattern_policy`], [`Archiver`] |
 //! | react | [`Group`], [`Worker`], [`Verdict`] |
-//! | derive state | [`Fold`], [`Table`], [`Decider`] |
+//! | derive state | [`Fold`], [`Table`], [`Decider`], [`Entities`] |
 //!
 //! Handles are cheap to clone, and futures are `Send` and safe to cancel.
 //!
@@ -42,7 +42,7 @@
 //! The code refers to these laws by number. `docs/guarantees.md` says why each holds and where it stops,
 //! and `docs/glossary.md` has the other terms.
 //!
-//! 1. **Order.** Events stand in the order of their ids, and each writer's own order is kept.
+//! 1. **Order.** Events stand in the order of their ids, and each writer's own order is kept. A group can keep each key's.
 //! 2. **Once, whole.** An append lands once, all of it or none, whatever replies are lost.
 //! 3. **Fold before trim.** Nothing is trimmed from an archived stream until the store has it.
 //! 4. **One seam.** A read across the tiers leaves no event out, and gives none twice.
@@ -75,7 +75,10 @@ mod valkey;
 mod model;
 
 pub use bus::{Bus, BusBuilder};
-pub use groups::{CursorInfo, DeadLetter, Delivery, Group, GroupInfo, Handled, PendingEvent, Start};
+pub use groups::{
+    CursorInfo, DeadLetter, Deliveries, Delivery, Group, GroupInfo, Handled, HeldDelivery, PendingEvent,
+    Start,
+};
 pub use handler::{Backoff, Verdict};
 pub use jiff::Timestamp;
 pub use jobs::{DeadJob, Enqueued, Job, NewJob, Queue, QueueInfo, Worker};
@@ -93,9 +96,10 @@ pub use report::doctor::{Finding, Severity};
 pub use report::info::{SegmentInfo, StreamInfo};
 pub use report::listing::StreamPage;
 pub use state::{
-    Decider, Entity, Fold, Folded, Folding, FromEvent, Given, Projection, Rows, Table, TableBuilder, Then,
+    Command, Decider, Entities, Entity, Executed, Fold, Folded, Folding, FromEvent, Given, Projection,
+    Recorded, Rows, Snapshot, Table, TableBuilder, Then,
 };
-pub use storage::live::Repeat;
+pub use storage::live::{JobRef, Repeat};
 pub use storage::sync::Attach;
 pub use stream::Stream;
 pub use valkey::{Claimed, Connector, Credentials, LocalServer, Socket, WIRE_VERSION};

@@ -1,5 +1,7 @@
 //! The handle on one stream. Each method passes its work to the module that keeps the law.
 
+mod command_options;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,9 +11,9 @@ use crate::model::items::Items;
 use crate::report::info;
 use crate::storage::sync;
 use crate::{
-    Append, Attach, CursorInfo, DeadLetter, Decider, Entity, EventId, Events, Fold, Folding, Gap, Group,
-    GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo, Start, StreamInfo, StreamName,
-    Sweep, TableBuilder, Window, groups, maintenance,
+    Append, Attach, CursorInfo, DeadLetter, Decider, Entities, Entity, EventId, Events, Fold, Folding, Gap,
+    Group, GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo, Start, StreamInfo,
+    StreamName, Sweep, TableBuilder, Window, groups, maintenance,
 };
 
 /// One ordered log, across the server and the archive.
@@ -244,7 +246,12 @@ impl Stream {
 
     /// The entity with this value in the stream's [key field](Policy::key_field).
     pub fn entity<D: Decider>(&self, key: impl Into<String>) -> Entity<D> {
-        Entity::new(Arc::clone(&self.log), key.into())
+        self.entities().get(key)
+    }
+
+    /// All its entities, for a cache, snapshots, or a command to several of them.
+    pub fn entities<D: Decider>(&self) -> Entities<D> {
+        Entities::new(Arc::clone(&self.log))
     }
 
     /// Has an error say which stream it is about. The work is boxed, to keep callers' futures small.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use echomq::internal::time;
-use echomq::{ErrorKind, Start, Stream, StreamName};
+use echomq::{ErrorKind, Group, Start, Stream, StreamName};
 
 use super::group;
 use crate::context::Context;
@@ -32,6 +32,10 @@ pub struct Consume {
     /// Take over the events of a member that has been silent for this long
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = time::duration)]
     claim_after: Duration,
+    /// Handle the events of each value of this field one at a time and in order, across all members.
+    /// The group keeps this for good
+    #[arg(long, value_name = "FIELD")]
+    order_by: Option<String>,
     /// Go on when events that the group was due are gone for good
     #[arg(long)]
     allow_gaps: bool,
@@ -44,8 +48,8 @@ impl Consume {
         let start = self.start.as_deref().map_or(Ok(Start::Existing), |text| context.start(text))?;
         let stream = self.open_stream(start, context).await?;
         let worker = Worker::new(&self.work, context.printer(Style::default()))?;
-        let mut member = stream
-            .group(&self.group, start)
+        let mut member = self
+            .group_of(&stream, start)
             .concurrency(self.work.concurrency())
             .max_attempts(self.work.max_attempts)
             .claim_after(self.claim_after)
@@ -65,11 +69,19 @@ impl Consume {
         finished
     }
 
+    fn group_of(&self, stream: &Stream, start: Start) -> Group {
+        let group = stream.group(&self.group, start);
+        match &self.order_by {
+            Some(field) => group.order_by(field).across_members(),
+            None => group,
+        }
+    }
+
     /// Without `--start`, both the stream and the group must exist already.
     async fn open_stream(&self, start: Start, context: &Context) -> Result<Stream> {
         if start != Start::Existing {
             let stream = context.stream_to_wait_on(&self.stream).await?;
-            match stream.group(&self.group, start).create().await {
+            match self.group_of(&stream, start).create().await {
                 Ok(true) => {}
                 Ok(false) => group::say_start_is_unused(&stream, &self.group),
                 // The member outlasts an outage, and makes the group then.

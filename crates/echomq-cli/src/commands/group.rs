@@ -210,6 +210,7 @@ async fn print_pending(selection: Selection, style: Style, context: &Context) ->
                 idle_ms: event.idle.map(|idle| idle.as_millis()),
                 attempts: event.attempts,
                 error: event.error,
+                waiting: event.is_waiting_for_key,
             };
             row.print_as_row(&mut printer)?;
         }
@@ -298,5 +299,7 @@ pub fn describe(group: &GroupInfo) -> Report {
         holds_memory: group.holds_memory,
         lost: group.lost,
         owed: group.owed,
+        order_by: group.order_by,
+        waiting: group.waiting,
     }
 }

@@ -1,10 +1,10 @@
-//! `emq job`: adds, runs, lists and retries the jobs of a queue.
+//! `emq job`: adds, cancels, runs, lists and retries the jobs of a queue.
 
 use std::time::Duration;
 
 use echomq::internal::lossless_text;
 use echomq::internal::time;
-use echomq::{BrandedId, Bus, DeadJob, NewJob, QueueInfo};
+use echomq::{BrandedId, Bus, DeadJob, JobRef, NewJob, QueueInfo};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::context::Context;
@@ -27,6 +27,21 @@ pub enum Job {
         /// Make it due after this long
         #[arg(long, value_name = "DURATION", value_parser = time::duration)]
         delay: Option<Duration>,
+        /// A name of your own for it; a job that is waiting under this key is replaced
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Delete a job that is waiting
+    #[command(after_help = "Example:\n  emq job cancel mail --key remind-order-17")]
+    Cancel(WaitingJob),
+    /// Make a job that is waiting due at another time
+    #[command(after_help = "Example:\n  emq job reschedule mail --key remind-order-17 --delay 2h")]
+    Reschedule {
+        #[command(flatten)]
+        job: WaitingJob,
+        /// Make it due this long from now
+        #[arg(long, value_name = "DURATION", value_parser = time::duration)]
+        delay: Duration,
     },
     /// Take jobs, and print each or hand it to a command
     #[command(after_help = "Example:\n  emq job work mail --exec ./send-mail --concurrency 4")]
@@ -51,6 +66,18 @@ pub enum Job {
 }
 
 #[derive(clap::Args)]
+pub struct WaitingJob {
+    /// The queue's name
+    queue: String,
+    /// The job's id
+    #[arg(required_unless_present = "key", conflicts_with = "key")]
+    id: Option<BrandedId>,
+    /// The key that it was added with
+    #[arg(long)]
+    key: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct Work {
     /// The queue's name
     queue: String,
@@ -65,12 +92,38 @@ impl Job {
     pub async fn run(self, context: &Context) -> Result {
         let bus = context.bus().await?;
         match self {
-            Self::Add { queue, payload, delay } => add(&bus, &queue, payload, delay).await,
+            Self::Add { queue, payload, delay, key } => add(&bus, &queue, payload, delay, key).await,
+            Self::Cancel(job) => job.report("cancelled", bus.queue(&job.queue)?.cancel(job.to_ref()).await?),
+            Self::Reschedule { job, delay } => {
+                job.report("rescheduled", bus.queue(&job.queue)?.reschedule_in(job.to_ref(), delay).await?)
+            }
             Self::Work(work) => work.run(&bus, context).await,
             Self::Ls { queue: None, .. } => list_queues(&bus, context).await,
             Self::Ls { queue: Some(queue), count } => show_queue(&bus, &queue, count, context).await,
             Self::Retry { queue, id } => retry(&bus, &queue, id).await,
         }
+    }
+}
+
+impl WaitingJob {
+    fn to_ref(&self) -> JobRef {
+        self.id.map_or_else(|| self.key.clone().unwrap_or_default().into(), JobRef::from)
+    }
+
+    fn report(&self, change: &str, was_waiting: bool) -> Result {
+        let name = match self.id {
+            Some(id) => format!("the job {id}"),
+            None => format!("the job with the key {:?}", self.key.as_deref().unwrap_or_default()),
+        };
+        if !was_waiting {
+            let queue = &self.queue;
+            return Err(failure!(
+                Failed,
+                "{name} is not waiting in {queue}; it may be running, finished or dead"
+            ));
+        }
+        notice(format_args!("{change} {name}"));
+        Ok(())
     }
 }
 
@@ -94,10 +147,19 @@ impl Work {
     }
 }
 
-async fn add(bus: &Bus, queue_name: &str, payload: String, delay: Option<Duration>) -> Result {
+async fn add(
+    bus: &Bus,
+    queue_name: &str,
+    payload: String,
+    delay: Option<Duration>,
+    key: Option<String>,
+) -> Result {
     let mut job = NewJob::new(payload);
     if let Some(delay) = delay {
         job = job.delay(delay);
+    }
+    if let Some(key) = key {
+        job = job.key(key);
     }
     let enqueued = bus.queue(queue_name)?.enqueue(job).await?;
     say(enqueued.id)

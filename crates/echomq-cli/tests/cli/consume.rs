@@ -96,3 +96,45 @@ async fn a_new_group_takes_over_from_a_silent_member_and_can_be_removed() {
     emq.ok("group rm s g --yes").await;
     assert_eq!(emq.json("group ls s").await, json!([]));
 }
+
+#[tokio::test]
+async fn order_by_holds_across_children_and_retries_and_is_recorded_with_the_group() {
+    let emq = Emq::start().await;
+    for n in 1..=6 {
+        emq.ok(&format!("append s key=a n={n}")).await;
+    }
+    let script = r#"while read -r event; do case $event in
+        *'"n":"1"'*'"attempts":1'*) echo retry ;;
+        *) echo "$event" >> handled; echo ok ;;
+    esac; done"#;
+    emq.write("handler.sh", script);
+    emq.ok(
+        "consume s --group g --start beginning --order-by key --concurrency 3 --drain --exec 'sh handler.sh'",
+    )
+    .await;
+    let handled = std::fs::read_to_string(emq.path("handled")).unwrap();
+    let number = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["fields"]["n"].clone();
+    assert_eq!(Vec::from_iter(handled.lines().map(number)), ["1", "2", "3", "4", "5", "6"]);
+    assert!(handled.lines().next().unwrap().contains(r#""attempts":2"#));
+
+    assert_eq!(emq.json("group ls s").await[0]["order_by"], "key");
+    let refused = emq.run("consume s --group g --order-by n --drain").await;
+    refused.fails(2, &[r#"keeps its order by "key""#]);
+}
+
+#[tokio::test]
+async fn a_job_is_replaced_moved_and_cancelled_by_its_key_or_its_id() {
+    let emq = Emq::start().await;
+    emq.ok("job add mail old --key a").await;
+    emq.ok("job add mail new --key a --delay 1h").await;
+    emq.ok("job add mail never --key b").await;
+    let id = emq.ok("job add mail never").await;
+    emq.ok("job reschedule mail --key a --delay 0s").await;
+    emq.ok("job cancel mail --key b").await;
+    emq.ok(&format!("job cancel mail {}", id.trim())).await;
+    emq.run("job cancel mail --key b").await.fails(1, &["not waiting"]);
+    emq.run("job cancel mail").await.fails(2, &["ID"]);
+
+    let ran = emq.rows("job work mail --drain").await;
+    assert_eq!(Vec::from_iter(ran.iter().map(|job| &job["payload"])), ["new"]);
+}

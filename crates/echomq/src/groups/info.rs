@@ -6,7 +6,7 @@ use crate::log::{may_have_skipped, unrecorded_gap};
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, Gap, IdRange};
 use crate::model::metric_label;
-use crate::storage::live::{DEAD_LETTER_KEYS, GroupState, LiveStream, parse_backlog_range};
+use crate::storage::live::{DEAD_LETTER_KEYS, GroupState, LiveStream, WAITING, parse_backlog_range};
 use crate::storage::sync::{StorageView, StreamStorage};
 use crate::valkey::{Command, Value};
 
@@ -35,9 +35,19 @@ pub struct GroupInfo {
     pub holds_memory: bool,
     /// Events that it was due and that are gone for good.
     pub lost: Vec<Gap>,
+    /// The field by which it keeps order [across its members](crate::Group::across_members), if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order_by: Option<String>,
+    /// How many of the pending events wait behind an earlier one of their key.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub waiting: u64,
     /// A stock client may give a group any bytes as its name, and `name` shows only those that are text.
     #[serde(skip)]
     exact_name: Vec<u8>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Returns a metric label that no other group of its stream has.
@@ -63,13 +73,26 @@ async fn describe_one(storage: &StreamStorage, view: &StorageView, group: &Group
         Command::read("XLEN").arg(key(DEAD_LETTER_KEYS[1])),
         Command::read("HGETALL").arg(key("lost")),
         Command::read("XPENDING").arg(live.keys.stream()).arg(&group.name),
+        Command::read("HGET").arg(key("state")).arg("order_by"),
+        Command::read("HLEN").arg(key("key-waiting")),
     ];
     let replies = Value::Array(live.connector.call_all(live.route, &commands).await?);
-    let [backlog, trimmed_pending, dead_letters, later_dead_letters, losses, pending_summary] =
-        replies.tuple()?;
+    let [
+        backlog,
+        trimmed_pending,
+        dead_letters,
+        later_dead_letters,
+        losses,
+        pending_summary,
+        order_by,
+        waiting,
+    ] = replies.tuple()?;
     let backlog = backlog.list(parse_backlog_range)?;
 
-    let [_count, oldest_pending] = pending_summary.tuple()?;
+    let [_count, oldest_pending, _newest, counts_by_owner] = pending_summary.tuple()?;
+    let owners = counts_by_owner
+        .maybe(|counts| counts.list(|count| count.tuple().and_then(|[owner]| owner.bytes())))?;
+    let has_waiting_consumer = owners.iter().flatten().any(|owner| owner == WAITING);
     let needs_entries_after = match oldest_pending.maybe(Value::entry_id)? {
         Some(oldest_pending) => oldest_pending.before().min(group.position),
         None => group.position,
@@ -80,7 +103,9 @@ async fn describe_one(storage: &StreamStorage, view: &StorageView, group: &Group
         lag: lag(storage, view, group, backlog).await?,
         pending: group.pending + trimmed_pending.count()?,
         dead: dead_letters.count()? + later_dead_letters.count()?,
-        members: group.consumers,
+        members: group.consumers.saturating_sub(has_waiting_consumer.into()),
+        order_by: order_by.maybe(Value::text)?,
+        waiting: waiting.count()?,
         holds_memory: holds_memory(live, view, needs_entries_after).await?,
         lost: parse_losses(losses)?,
         exact_name: group.name.to_vec(),

@@ -19,9 +19,13 @@ const PREFETCH_TIME: Duration = Duration::from_millis(100);
 const READ_AHEAD_FROM_EVENTS: usize = 256;
 /// How often a draining member looks whether its peers have finished.
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// All running batches together hold no more events than this.
+const MAX_RUNNING_EVENTS: usize = 4096;
 
 pub(super) struct Member {
     settings: HandlerSettings,
+    /// How many events one handler may be given.
+    batch_size: usize,
     queue: DeliveryQueue,
     running_handlers: usize,
     prefetch: Prefetch,
@@ -42,9 +46,15 @@ pub(super) enum Recovery {
 }
 
 impl Member {
-    pub(super) fn new(settings: HandlerSettings, order_by: Option<String>, now: Instant) -> Self {
+    pub(super) fn new(
+        settings: HandlerSettings,
+        batch_size: usize,
+        order_by: Option<String>,
+        now: Instant,
+    ) -> Self {
         Self {
             settings,
+            batch_size: batch_size.min(MAX_RUNNING_EVENTS / settings.concurrency).max(1),
             queue: DeliveryQueue::new(order_by),
             running_handlers: 0,
             prefetch: Prefetch { events: 1, last_arrival: now },
@@ -59,7 +69,8 @@ impl Member {
 
     /// Returns whether it has too few events to keep this many handlers busy, and none on their way.
     fn is_short_of(&self, handlers: usize, session: SessionStatus) -> bool {
-        self.queue.has_room(handlers) && !session.is_reloading && !session.is_reading_ahead
+        let is_reading = session.is_reloading || session.is_reading_ahead || session.is_queueing;
+        self.queue.has_room(handlers * self.batch_size) && !is_reading
     }
 
     fn wants_events(&self, session: SessionStatus) -> bool {
@@ -67,7 +78,7 @@ impl Member {
     }
 
     fn fetch_limit(&self) -> usize {
-        self.prefetch.events.max(self.free_handlers())
+        self.prefetch.events.max(self.free_handlers() * self.batch_size)
     }
 
     pub(super) fn is_heartbeat_due(&self, session: SessionStatus, now: Instant) -> bool {
@@ -103,7 +114,13 @@ impl Member {
     }
 
     pub(super) fn on_fetched(&mut self, fetched: Fetched, now: Instant) {
-        self.prefetch.adapt(fetched.new.len() + fetched.resumed.len(), now);
+        // Events that are read again come in whatever number there is, which is no sign that the stream has run dry.
+        let arrived = if fetched.resumed.is_empty() {
+            fetched.new.len()
+        } else {
+            fetched.resumed.len().max(self.prefetch.events / 2)
+        };
+        self.prefetch.adapt(arrived, now);
         self.queue.add_new(fetched.new);
         for (event, past) in fetched.resumed {
             self.queue.add_resumed(event, past, self.settings.max_attempts);
@@ -117,7 +134,7 @@ impl Member {
     }
 
     /// Returns the events to start if it is time to settle with the server, even if there are none to start.
-    /// The runner must then pass each to [`on_started`](Self::on_started), or all to [`put_back`](Self::put_back).
+    /// The runner must then pass them to [`start`](Self::start) or to [`put_back`](Self::put_back).
     pub(super) fn next_settlement(
         &mut self,
         session: SessionStatus,
@@ -127,7 +144,10 @@ impl Member {
         if session.is_reading_ahead && self.running_handlers > 0 {
             return None;
         }
-        let starting = self.queue.pick(self.free_handlers(), now);
+        let handlers = if session.is_queueing { 0 } else { self.free_handlers() };
+        let mut starting = self.queue.pick(handlers * self.batch_size, now);
+        let that_fit = batch_lengths(&starting, self.batch_size).take(handlers).sum();
+        self.queue.put_back(starting.split_off(that_fit));
         (!starting.is_empty() || self.queue.has_unsettled_outcomes()).then_some(starting)
     }
 
@@ -143,15 +163,33 @@ impl Member {
         self.queue.put_back(not_started);
     }
 
-    pub(super) fn on_started(&mut self, queued: &mut QueuedEvent) {
-        self.queue.start(queued);
-        self.running_handlers += 1;
+    /// Returns the batch for each handler that is to run.
+    pub(super) fn start(&mut self, starting: Vec<QueuedEvent>) -> Vec<Vec<QueuedEvent>> {
+        let lengths: Vec<_> = batch_lengths(&starting, self.batch_size).collect();
+        self.running_handlers += lengths.len();
+        let mut started = starting.into_iter().map(|mut queued| {
+            self.queue.start(&mut queued);
+            queued
+        });
+        lengths.into_iter().map(|length| started.by_ref().take(length).collect()).collect()
     }
 
-    pub(super) fn on_verdict(&mut self, queued: QueuedEvent, verdict: Verdict, now: Instant) {
-        let outcome = self.settings.outcome(verdict, queued.attempts_made);
-        self.queue.finish(queued, outcome, now);
+    /// There is no verdict if the handler has not made the attempt.
+    pub(super) fn on_verdict(&mut self, batch: Vec<QueuedEvent>, verdict: Option<Verdict>, now: Instant) {
         self.running_handlers -= 1;
+        let is_alone = batch.len() == 1;
+        for queued in batch {
+            let Some(verdict) = verdict.clone() else {
+                self.queue.take_back(queued);
+                continue;
+            };
+            let outcome = if is_alone {
+                self.settings.outcome(verdict, queued.attempts_made)
+            } else {
+                self.settings.outcome_in_batch(verdict, queued.attempts_made)
+            };
+            self.queue.finish(queued, outcome, now);
+        }
     }
 
     /// Returns whether another turn would get somewhere, with nothing to wait for first.
@@ -220,6 +258,12 @@ impl Member {
     }
 }
 
+/// Divides events that are about to start among handlers. One that has had an attempt gets a handler to itself.
+fn batch_lengths(starting: &[QueuedEvent], batch_size: usize) -> impl Iterator<Item = usize> {
+    let runs = starting.chunk_by(|left, right| left.attempts_made == 0 && right.attempts_made == 0);
+    runs.flat_map(move |run| run.chunks(batch_size)).map(<[_]>::len)
+}
+
 /// How many events the handlers get through in about [`PREFETCH_TIME`].
 struct Prefetch {
     events: usize,
@@ -251,12 +295,12 @@ mod tests {
     }
 
     /// Returns a member whose only handler is running, and the event that it runs on.
-    fn busy_member(now: Instant) -> (Member, QueuedEvent) {
-        let mut member = Member::new(HandlerSettings::default(), None, now);
+    fn busy_member(now: Instant) -> (Member, Vec<QueuedEvent>) {
+        let mut member = Member::new(HandlerSettings::default(), 1, None, now);
         member.on_heartbeat(&mut Pending::new(), now);
         member.on_fetched(page(2), now);
-        let mut running = member.next_settlement(joined(), now).unwrap().remove(0);
-        member.on_started(&mut running);
+        let starting = member.next_settlement(joined(), now).unwrap();
+        let running = member.start(starting).remove(0);
         (member, running)
     }
 
@@ -278,7 +322,7 @@ mod tests {
         member.stop();
         assert!(member.final_result().is_none());
 
-        member.on_verdict(running, Verdict::Done, now);
+        member.on_verdict(running, Some(Verdict::Done), now);
         let starting = member.next_settlement(joined(), now).unwrap();
         assert_eq!((starting.len(), member.settlement(&starting).acks.len()), (0, 1));
         assert!(matches!(member.final_result(), Some(Ok(()))));
@@ -292,7 +336,7 @@ mod tests {
         assert!(!member.is_stopping());
         assert!(matches!(member.on_error(error!(Denied, "first")), Recovery::FinishHandlers));
 
-        member.on_verdict(running, Verdict::Done, now);
+        member.on_verdict(running, Some(Verdict::Done), now);
         let recovery = member.on_error(error!(Unavailable, "second"));
         assert!(matches!(recovery, Recovery::Fail(error) if error.to_string() == "first"));
     }
@@ -316,7 +360,8 @@ mod tests {
     fn only_a_draining_member_stops_when_the_group_has_nothing_left() {
         for drain in [false, true] {
             let now = Instant::now();
-            let mut member = Member::new(HandlerSettings { drain, ..HandlerSettings::default() }, None, now);
+            let mut member =
+                Member::new(HandlerSettings { drain, ..HandlerSettings::default() }, 1, None, now);
             member.on_fetched(Fetched { group_is_drained: true, ..Fetched::default() }, now);
             assert_eq!(member.is_stopping(), drain);
         }

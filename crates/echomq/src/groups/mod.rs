@@ -7,6 +7,7 @@
 //! | `queue.rs` | decides which of the events in hand may start next |
 //! | `member.rs` | decides when to ask for more, when to show life, and when to stop |
 //! | `runner.rs` | carries those decisions out, and runs the handlers |
+//! | `pull.rs` | hands a runner's events to the caller as a stream |
 //! | `info.rs`, `cursors.rs` | show an operator where groups and cursors stand |
 //!
 //! The queue and the member do no I/O and read no clock, so they are tested without a server.
@@ -18,6 +19,7 @@ mod handled;
 mod info;
 mod lua;
 mod member;
+mod pull;
 mod queue;
 mod runner;
 mod session;
@@ -30,5 +32,6 @@ pub use group::Group;
 pub use handled::Handled;
 pub use info::{GroupInfo, group_label};
 pub(crate) use info::{describe, waiting_in_archive};
+pub use pull::{Deliveries, HeldDelivery};
 pub use session::{DeadLetter, PendingEvent, Start};
-pub(crate) use session::{dead_letters, pending, purge_dead_letters, read_by_ids, redrive, remove, seek};
+pub(crate) use session::{dead_letters, pending, purge_dead_letters, redrive, remove, seek};

@@ -170,14 +170,30 @@ impl DeliveryQueue {
         self.is_one_running_alone = queued.must_run_alone;
     }
 
-    pub(super) fn finish(&mut self, queued: QueuedEvent, outcome: AttemptOutcome, now: Instant) {
-        let attempt = Attempt { id: queued.id(), number: queued.attempts_made };
-        self.running.remove(&attempt.id);
-        if let Some(key) = self.key_of(&queued) {
+    fn stop_running(&mut self, queued: &QueuedEvent) {
+        self.running.remove(&queued.id());
+        if let Some(key) = self.key_of(queued) {
             self.running_keys.remove(key);
         }
         self.is_one_running_alone = false;
+    }
 
+    /// Undoes the start of an attempt that was never made.
+    pub(super) fn take_back(&mut self, mut queued: QueuedEvent) {
+        self.stop_running(&queued);
+        queued.attempts_made -= 1;
+        // The server has counted a retry already. It counts a first attempt only if the member dies.
+        if queued.attempts_made > 0 {
+            let attempt = Attempt { id: queued.id(), number: queued.attempts_made };
+            let error = "it failed, and its retry was never taken".to_owned();
+            self.failures.push(Failure { attempt, error, dead_letter: None });
+        }
+        self.ready.push_front(queued);
+    }
+
+    pub(super) fn finish(&mut self, queued: QueuedEvent, outcome: AttemptOutcome, now: Instant) {
+        let attempt = Attempt { id: queued.id(), number: queued.attempts_made };
+        self.stop_running(&queued);
         match outcome {
             AttemptOutcome::Done => self.acks.push(attempt.id),
             AttemptOutcome::Dead { error } => {

@@ -1,9 +1,10 @@
 //! Runs one member: it does what `member.rs` decides, through the session, and calls the handlers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::delivery::Delivery;
 use super::member::{Member, Recovery};
@@ -11,17 +12,16 @@ use super::queue::QueuedEvent;
 use super::session::{Fetched, GroupSession};
 use crate::handler::{RunningHandlers, Verdict};
 use crate::model::error::{Error, Result};
-use crate::model::keys::StreamName;
 use crate::model::retry::Retry;
+use crate::storage::live::GroupMember;
 
 pub(super) struct Runner<H> {
-    pub(super) stream: StreamName,
-    pub(super) group: String,
+    pub(super) names: Arc<GroupMember>,
     pub(super) session: GroupSession,
     pub(super) member: Member,
     pub(super) handler: H,
-    pub(super) running: RunningHandlers<QueuedEvent>,
-    pub(super) stop: BoxFuture<'static, ()>,
+    pub(super) running: RunningHandlers<Vec<QueuedEvent>, Option<Verdict>>,
+    pub(super) stop: CancellationToken,
     pub(super) retry: Retry,
 }
 
@@ -33,14 +33,14 @@ enum Turn {
 
 impl<H, F> Runner<H>
 where
-    H: Fn(Delivery) -> F,
-    F: Future<Output: Into<Verdict>> + Send + 'static,
+    H: Fn(Vec<Delivery>) -> F,
+    F: Future<Output = Option<Verdict>> + Send + 'static,
 {
     pub(super) async fn run(mut self) -> Result<()> {
         // A failure to join at the start is the caller's to see. Only later outages are waited out.
         self.session.join().await?;
         loop {
-            if !self.member.is_stopping() && futures::poll!(&mut self.stop).is_ready() {
+            if self.stop.is_cancelled() {
                 self.member.stop();
             }
             let pause = match self.take_turn().await {
@@ -111,12 +111,15 @@ where
         if let Some(limit) = self.member.events_to_read_ahead(self.session.status()) {
             self.session.read_ahead(limit).await;
         }
-        for mut queued in starting {
-            self.member.on_started(&mut queued);
-            let attempt = queued.attempts_made;
-            let span = tracing::debug_span!("handler", stream = %self.stream, group = self.group, id = %queued.event.id(), attempt);
-            let delivery = Delivery::new(queued.event.clone(), attempt);
-            self.running.start(queued, span, || (self.handler)(delivery));
+        for batch in self.member.start(starting) {
+            let GroupMember { stream, group, .. } = &*self.names;
+            let (id, attempt) = (batch[0].event.id(), batch[0].attempts_made);
+            let span = tracing::debug_span!("handler", stream = %stream.name, group, %id, attempt);
+            let deliver = |queued: &QueuedEvent| {
+                Delivery::new(queued.event.clone(), queued.attempts_made, Arc::clone(&self.names))
+            };
+            let deliveries = batch.iter().map(deliver).collect();
+            self.running.start(batch, span, || (self.handler)(deliveries));
         }
         Ok(())
     }
@@ -133,7 +136,7 @@ where
             // A handler's task that has died gives no verdict, ever. The member must end as if it had crashed,
             // or its heartbeats would keep that event from its peers.
             verdicts = self.running.finished() => self.take_verdicts(verdicts?),
-            () = &mut self.stop, if !self.member.is_stopping() => self.member.stop(),
+            () = self.stop.cancelled(), if !self.member.is_stopping() => self.member.stop(),
             wakeup = self.session.wait(self.member.interest(status)) => match self.session.take_in(wakeup).await {
                 Ok(fetched) => self.receive(fetched),
                 Err(error) => tokio::time::sleep(self.recover(error)?).await,
@@ -144,10 +147,10 @@ where
         Ok(())
     }
 
-    fn take_verdicts(&mut self, verdicts: Vec<(QueuedEvent, Verdict)>) {
+    fn take_verdicts(&mut self, verdicts: Vec<(Vec<QueuedEvent>, Option<Verdict>)>) {
         let now = Instant::now();
-        for (queued, verdict) in verdicts {
-            self.member.on_verdict(queued, verdict, now);
+        for (batch, verdict) in verdicts {
+            self.member.on_verdict(batch, verdict, now);
         }
         if self.session.status().is_joined {
             self.retry.reset();
@@ -160,7 +163,7 @@ where
         match self.member.on_error(error.clone()) {
             Recovery::Fail(error) => return Err(error),
             Recovery::Rejoin => {
-                tracing::warn!(stream = %self.stream, group = self.group, %error, "the member is backing off");
+                tracing::warn!(stream = %self.names.stream.name, group = self.names.group, %error, "the member is backing off");
                 self.session.disconnect();
             }
             Recovery::FinishHandlers => {}

@@ -5,12 +5,14 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::lua::{BACKLOG_FRONT, KEYS, PENDING, PLACE_GROUP, READ_GROUP, group_script};
+use super::lua::{BACKLOG_FRONT, OWN_GROUP, PLACE_GROUP, READ_GROUP, group_script};
 use super::session::{RECORD_LOSS, REMOVE};
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, Gap, IdRange};
-use crate::storage::live::lua::{BACKLOG, HIDDEN, IDS, MISSING_ENTRIES, STREAM_STATE, TRIMMED_PENDING};
+use crate::storage::live::lua::{
+    BACKLOG, GROUP_KEYS, HIDDEN, IDS, MISSING_ENTRIES, PENDING, STREAM_STATE, TRIMMED_PENDING,
+};
 use crate::storage::live::{LiveStream, parse_backlog_range};
 use crate::valkey::{Command, Reply, Script, Value};
 
@@ -19,25 +21,27 @@ const STOCK_GROUP: &str = include_str!("lua/stock/include/stock_group.lua");
 /// Makes a script from the helpers that read the group's place in the stream, and these further files.
 macro_rules! reading_group {
     ($($file:expr),+) => {
-        Script::allow_oom(&[IDS, STREAM_STATE, MISSING_ENTRIES, BACKLOG, KEYS, READ_GROUP, $($file),+])
+        Script::allow_oom(&[IDS, STREAM_STATE, MISSING_ENTRIES, BACKLOG, GROUP_KEYS, OWN_GROUP, READ_GROUP, $($file),+])
     };
 }
 
 /// Makes a script from the helpers for pending events, and these further files.
 macro_rules! about_pending {
     ($($file:expr),+) => {
-        Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, PENDING, $($file),+])
+        Script::allow_oom(&[IDS, TRIMMED_PENDING, GROUP_KEYS, OWN_GROUP, PENDING, $($file),+])
     };
 }
 
 static GUARD_READ: Script = reading_group!(HIDDEN, include_str!("lua/stock/guard_read.lua"));
 static UNPARK: Script = Script::allow_oom(&[include_str!("lua/stock/unpark.lua")]);
 static PLACE: Script = reading_group!(PLACE_GROUP, include_str!("lua/stock/place.lua"));
-static NOTE_STARTS_NEW: Script = Script::allow_oom(&[KEYS, include_str!("lua/stock/note_starts_new.lua")]);
+static NOTE_STARTS_NEW: Script =
+    Script::allow_oom(&[GROUP_KEYS, OWN_GROUP, include_str!("lua/stock/note_starts_new.lua")]);
 static DESCRIBE: Script = Script::read_only(&[
     IDS,
     STREAM_STATE,
-    KEYS,
+    GROUP_KEYS,
+    OWN_GROUP,
     READ_GROUP,
     STOCK_GROUP,
     include_str!("lua/stock/describe.lua"),
@@ -53,9 +57,6 @@ pub(crate) const MAX_IDS_PER_CALL: usize = 500;
 
 /// Lua copies each entry that it reads. For a few, that costs less than a transaction with the script's source.
 const MOST_ENTRIES_READ_IN_LUA: usize = 16;
-
-/// `group_keys.lua` gives this name to the owner of events that wait for any member.
-pub(crate) const RELEASED: &[u8] = b"~released";
 
 pub(crate) struct StockScripts {
     pub(crate) live: LiveStream,
@@ -157,6 +158,12 @@ impl StockScripts {
         let [comes_first, top, backlog, has_hidden] = reader.value()?.tuple()?;
         let work = match &comes_first.bytes()?[..] {
             b"reconcile" => NextWork::Reconcile,
+            b"refused" => {
+                return Err(error!(
+                    Invalid,
+                    "this group keeps the order of each key, which a stock member cannot do"
+                ));
+            }
             b"released" => NextWork::Released,
             b"backlog" => NextWork::Backlog {
                 range: parse_backlog_range(backlog)?,

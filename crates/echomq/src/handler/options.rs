@@ -1,6 +1,6 @@
 //! The options that a group's member and a worker have alike.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -17,16 +17,8 @@ pub(crate) struct HandlerOptions {
     pub(crate) settings: HandlerSettings,
     /// The lock is only there to make the options `Sync`.
     pub(crate) stop: Option<Mutex<BoxFuture<'static, ()>>>,
-}
-
-impl HandlerOptions {
-    /// Returns the future that says when to stop. If none was given, it never completes.
-    pub(crate) fn into_stop(self) -> BoxFuture<'static, ()> {
-        match self.stop {
-            Some(stop) => stop.into_inner().unwrap_or_else(PoisonError::into_inner),
-            None => Box::pin(std::future::pending()),
-        }
-    }
+    pub(crate) stop_within: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,8 +61,22 @@ impl HandlerSettings {
             Verdict::Retry(error) if attempt < self.max_attempts => {
                 AttemptOutcome::Retry { delay: self.backoff.delay_after(attempt), error: shorten(error) }
             }
-            Verdict::Retry(error) | Verdict::GiveUp(error) => AttemptOutcome::Dead { error: shorten(error) },
+            Verdict::RetryAfter(delay, error) if attempt < self.max_attempts => {
+                AttemptOutcome::Retry { delay: delay.min(LONGEST_WAIT), error: shorten(error) }
+            }
+            Verdict::Retry(error) | Verdict::RetryAfter(_, error) | Verdict::GiveUp(error) => {
+                AttemptOutcome::Dead { error: shorten(error) }
+            }
         }
+    }
+
+    /// The failure of a batch does not show which event is at fault, so none of them is given up on.
+    pub(crate) fn outcome_in_batch(&self, verdict: Verdict, attempt: u32) -> AttemptOutcome {
+        let verdict = match verdict {
+            Verdict::GiveUp(error) => Verdict::RetryAfter(Duration::ZERO, error),
+            other => other,
+        };
+        Self { max_attempts: u32::MAX, ..*self }.outcome(verdict, attempt)
     }
 
     /// Returns how often to show life, and to look for work that others have dropped.
@@ -123,6 +129,20 @@ macro_rules! handler_options {
         /// Stops gracefully when `stop` completes: running handlers finish, and are settled.
         pub fn until(mut self, stop: impl Future<Output = ()> + Send + 'static) -> Self {
             self.options.stop = Some(std::sync::Mutex::new(Box::pin(stop)));
+            self
+        }
+
+        /// How long running handlers may go on once [`until`](Self::until) has completed. Those that have not
+        /// finished by then are dropped, and count as failed attempts. By default there is no limit.
+        pub fn stop_within(mut self, deadline: std::time::Duration) -> Self {
+            self.options.stop_within = Some(deadline);
+            self
+        }
+
+        /// How long one attempt may take. A handler that has not finished by then is dropped, and counts as
+        /// a failed attempt. By default there is no limit.
+        pub fn timeout(mut self, limit: std::time::Duration) -> Self {
+            self.options.timeout = Some(limit);
             self
         }
     };

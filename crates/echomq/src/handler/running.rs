@@ -8,10 +8,14 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use super::Verdict;
+use super::limits::HandlerLimits;
 use crate::model::error::{Result, task_failed};
 
-/// `T` is whatever the caller needs back with each verdict.
-pub(crate) struct RunningHandlers<T>(JoinSet<(T, Verdict)>);
+/// `T` is whatever the caller needs back with each verdict. `V` is a verdict, or something that can hold one.
+pub(crate) struct RunningHandlers<T, V = Verdict> {
+    tasks: JoinSet<(T, V)>,
+    limits: HandlerLimits,
+}
 
 fn panicked(payload: Box<dyn Any + Send>) -> Verdict {
     let message =
@@ -19,37 +23,50 @@ fn panicked(payload: Box<dyn Any + Send>) -> Verdict {
     Verdict::Retry(format!("the handler panicked: {}", message.unwrap_or("no message")))
 }
 
-impl<T: Send + 'static> RunningHandlers<T> {
-    pub(crate) fn new() -> Self {
-        Self(JoinSet::new())
+impl<T: Send + 'static, V: From<Verdict> + Send + 'static> RunningHandlers<T, V> {
+    pub(crate) fn new(limits: HandlerLimits) -> Self {
+        Self { tasks: JoinSet::new(), limits }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.tasks.len()
     }
 
     /// `call` runs here and now, so handlers are called in order whatever their futures then do.
-    pub(crate) fn start<F: Future<Output: Into<Verdict>> + Send + 'static>(
+    pub(crate) fn start<F: Future<Output = V> + Send + 'static>(
         &mut self,
         context: T,
         span: Span,
         call: impl FnOnce() -> F,
     ) {
         let called = span.in_scope(|| catch_unwind(AssertUnwindSafe(call)));
-        self.0.spawn(async move {
+        let work = async move {
             let verdict = match called {
-                Ok(work) => AssertUnwindSafe(work.map(Into::into)).catch_unwind().instrument(span).await,
+                Ok(work) => AssertUnwindSafe(work).catch_unwind().instrument(span).await,
                 Err(payload) => Err(payload),
             };
-            (context, verdict.unwrap_or_else(panicked))
+            verdict.unwrap_or_else(|payload| panicked(payload).into())
+        };
+        // Most handlers have no limit, and their tasks stay small.
+        if !self.limits.are_set() {
+            self.tasks.spawn(async move { (context, work.await) });
+            return;
+        }
+        let limits = self.limits.clone();
+        self.tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                verdict = work => (context, verdict),
+                verdict = limits.reached() => (context, verdict.into()),
+            }
         });
     }
 
     /// Waits for a verdict, and returns all that are in. If nothing is running, it waits for ever.
-    pub(crate) async fn finished(&mut self) -> Result<Vec<(T, Verdict)>> {
-        let Some(first) = self.0.join_next().await else { return std::future::pending().await };
+    pub(crate) async fn finished(&mut self) -> Result<Vec<(T, V)>> {
+        let Some(first) = self.tasks.join_next().await else { return std::future::pending().await };
         let mut verdicts = vec![first.map_err(task_failed)?];
-        while let Some(next) = self.0.try_join_next() {
+        while let Some(next) = self.tasks.try_join_next() {
             verdicts.push(next.map_err(task_failed)?);
         }
         Ok(verdicts)

@@ -1,6 +1,7 @@
 //! What a handler says of its attempt.
 
 use std::fmt;
+use std::time::Duration;
 
 /// A handler's answer. A handler may also return `()`, or a `Result` whose error means a retry.
 /// A panic is a retry too.
@@ -20,6 +21,8 @@ pub enum Verdict {
     Retry(String),
     /// It can never succeed: it goes to the dead letters now.
     GiveUp(String),
+    /// Like `Retry`, with this delay in place of the backoff, as when a service says when to come back.
+    RetryAfter(Duration, String),
 }
 
 impl From<()> for Verdict {

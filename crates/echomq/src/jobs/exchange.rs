@@ -13,8 +13,17 @@ use crate::valkey::{Command, Script, Value};
 
 static EXCHANGE: Script = Script::allow_oom(&[lua::IDS, include_str!("lua/exchange.lua")]);
 
-const QUEUE_KEYS: [&str; 8] =
-    ["pending", "active", "schedule", "dead", "meta", "wake", "metrics:completed", "metrics:failed"];
+const QUEUE_KEYS: [&str; 9] = [
+    "pending",
+    "active",
+    "schedule",
+    "dead",
+    "meta",
+    "wake",
+    "metrics:completed",
+    "metrics:failed",
+    "job-keys",
+];
 
 /// A worker's hold on one job.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -93,9 +102,9 @@ fn with_lease(call: Command, lease: &Lease) -> Command {
 }
 
 fn parse_claim(claim: Value, claim_number: u64) -> Result<(Lease, Job)> {
-    let [id, token, attempt, payload] = claim.tuple()?;
+    let [id, token, attempt, payload, key] = claim.tuple()?;
     let id = id.text()?.parse()?;
     let attempt = attempt.count()?.try_into().unwrap_or(u32::MAX);
     let lease = Lease { job_id: id, token: token.count()?, claim_number };
-    Ok((lease, Job { id, payload: payload.bytes()?, attempt }))
+    Ok((lease, Job { id, payload: payload.bytes()?, attempt, key: key.maybe(Value::text)? }))
 }

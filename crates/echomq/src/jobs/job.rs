@@ -10,12 +10,18 @@ pub struct Job {
     pub(super) id: BrandedId,
     pub(super) payload: Bytes,
     pub(super) attempt: u32,
+    pub(super) key: Option<String>,
 }
 
 impl Job {
     /// Its id.
     pub fn id(&self) -> BrandedId {
         self.id
+    }
+
+    /// The [key](crate::NewJob::key) that it was enqueued with.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
     }
 
     /// Its payload.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::log::Append;
 use crate::model::id::BrandedId;
-use crate::storage::live::{Due, JobRow};
+use crate::storage::live::{Due, JobChange, JobRef, JobRow};
 
 /// A job to enqueue. Text and bytes convert to one that is due now.
 ///
@@ -29,6 +29,7 @@ impl NewJob {
             is_id_minted: true,
             payload: Bytes::from(payload.into()),
             due: Due::After(Duration::ZERO),
+            key: None,
         })
     }
 
@@ -37,6 +38,13 @@ impl NewJob {
     #[must_use]
     pub fn with_id(self, id: BrandedId) -> Self {
         Self(JobRow { id: Some(id), is_id_minted: false, ..self.0 })
+    }
+
+    /// Gives it a name of your choice, of up to 1,024 bytes, by which it can be [cancelled](crate::Queue::cancel)
+    /// or moved. If a job with this key is waiting, this one replaces it. One that is running or dead stays.
+    #[must_use]
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self(JobRow { key: Some(key.into()), ..self.0 })
     }
 
     /// Makes it due after a delay, by the server's clock.
@@ -68,5 +76,11 @@ impl<T> Append<T> {
     /// Also enqueues a job in the stream's queue, in the same atomic step: both happen or neither does.
     pub fn enqueue(self, job: impl Into<NewJob>) -> Self {
         self.with_extras(|extras| extras.jobs.push(job.into().0))
+    }
+
+    /// Also cancels a job in the stream's queue, in the same atomic step. If that job is not waiting, the append
+    /// lands all the same.
+    pub fn cancel_job(self, job: impl Into<JobRef>) -> Self {
+        self.with_extras(|extras| extras.job_changes.push(JobChange { job: job.into(), due: None }))
     }
 }

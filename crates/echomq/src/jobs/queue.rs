@@ -2,19 +2,21 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::dead_jobs::{self, DeadJob};
 use super::live_queue::LiveQueue;
 use super::new_job::NewJob;
 use super::worker::Worker;
-use crate::log::Log;
+use crate::log::{Landed, Log};
 use crate::model::error::{Result, error};
 use crate::model::id::BrandedId;
 use crate::model::items::Items;
 use crate::model::keys::StreamName;
-use crate::storage::live::{Extras, PendingAppend};
+use crate::storage::live::{Due, Extras, JobChange, JobRef, PendingAppend};
 use crate::valkey::{Command, Value};
 
 /// A queue of jobs.
@@ -92,9 +94,43 @@ impl Queue {
         jobs: impl IntoIterator<Item = J>,
     ) -> Result<Vec<Enqueued>> {
         let extras = Extras { jobs: jobs.into_iter().map(|job| job.into().0).collect(), ..Extras::default() };
-        let append = PendingAppend { events: Vec::new(), extras: Some(extras.into()) };
-        let landed = self.log.appender.append(append, &[]).await.map_err(|error| self.live.name_in(error))?;
+        let landed = self.write(extras).await?;
         Ok(landed.jobs.into_iter().map(|job| Enqueued { id: job.id, duplicate: job.is_duplicate }).collect())
+    }
+
+    /// Deletes a job that is waiting, by its id or its [key](NewJob::key). False if it is running, dead or gone.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> echomq::Result<()> {
+    /// # let mail = echomq::Bus::ephemeral().await?.queue("mail")?;
+    /// mail.enqueue(echomq::NewJob::new("please pay").key("order-17").delay(Duration::from_secs(3600))).await?;
+    /// assert!(mail.reschedule_in("order-17", Duration::from_secs(7200)).await?);
+    /// assert!(mail.cancel("order-17").await?);
+    /// # Ok(()) }
+    /// ```
+    pub async fn cancel(&self, job: impl Into<JobRef>) -> Result<bool> {
+        self.change(JobChange { job: job.into(), due: None }).await
+    }
+
+    /// Makes a job that is waiting due at this instant, which may be earlier or later. False if it is not waiting.
+    pub async fn reschedule(&self, job: impl Into<JobRef>, due: Timestamp) -> Result<bool> {
+        self.change(JobChange { job: job.into(), due: Some(Due::At(due)) }).await
+    }
+
+    /// Like [`reschedule`](Self::reschedule), for a time this long from now by the server's clock.
+    pub async fn reschedule_in(&self, job: impl Into<JobRef>, delay: Duration) -> Result<bool> {
+        self.change(JobChange { job: job.into(), due: Some(Due::After(delay)) }).await
+    }
+
+    async fn change(&self, change: JobChange) -> Result<bool> {
+        let landed = self.write(Extras { job_changes: vec![change], ..Extras::default() }).await?;
+        Ok(landed.notes.absent_jobs.is_empty())
+    }
+
+    async fn write(&self, extras: Extras) -> Result<Landed> {
+        let append = PendingAppend { events: Vec::new(), extras: Some(extras.into()) };
+        self.log.appender.append(append, &[]).await.map_err(|error| self.live.name_in(error))
     }
 
     /// A worker, not yet running.

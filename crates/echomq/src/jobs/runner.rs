@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Exchange, ExchangeReply, Lease};
 use super::job::Job;
 use super::live_queue::LiveQueue;
-use crate::handler::{AttemptOutcome, HandlerOptions, HandlerSettings, RunningHandlers, Verdict};
+use crate::handler::{AttemptOutcome, HandlerLimits, HandlerSettings, RunningHandlers, Verdict};
 use crate::model::error::{Result, error};
 use crate::model::retry::Retry;
 use crate::model::token::Token;
@@ -19,7 +20,7 @@ pub(super) struct Runner<H> {
     queue: LiveQueue,
     settings: HandlerSettings,
     handler: H,
-    stop: BoxFuture<'static, ()>,
+    stop: CancellationToken,
     doorbell: Doorbell,
     retry: Retry,
     name: Token,
@@ -52,18 +53,23 @@ where
     H: Fn(Job) -> F,
     F: Future<Output: Into<Verdict>> + Send + 'static,
 {
-    pub(super) fn new(queue: LiveQueue, options: HandlerOptions, handler: H) -> Result<Self> {
-        let settings = options.settings;
+    pub(super) fn new(
+        queue: LiveQueue,
+        settings: HandlerSettings,
+        limits: HandlerLimits,
+        stop: CancellationToken,
+        handler: H,
+    ) -> Result<Self> {
         Ok(Self {
             doorbell: Doorbell::new(BlockingConnection::new(queue.connector.clone(), queue.route.slot)),
             queue,
             settings,
             handler,
-            stop: options.into_stop(),
+            stop,
             retry: Retry::forever(),
             name: Token::random()?,
             claim_number: 1,
-            running: RunningHandlers::new(),
+            running: RunningHandlers::new(limits),
             leases: HashSet::new(),
             outcomes: Vec::new(),
             next_heartbeat: Instant::now() + settings.heartbeat_interval(),
@@ -73,7 +79,7 @@ where
 
     pub(super) async fn run(mut self) -> Result<()> {
         loop {
-            if self.ending.is_none() && futures::poll!(&mut self.stop).is_ready() {
+            if self.ending.is_none() && self.stop.is_cancelled() {
                 self.ending = Some(Ok(()));
             }
             let wait = match self.exchange().await {
@@ -133,7 +139,9 @@ where
         for (lease, job) in reply.claimed {
             self.leases.insert(lease);
             let span = tracing::debug_span!("handler", queue = &*self.queue.name, id = %job.id, attempt = job.attempt);
-            self.running.start(RunningJob { lease, attempt: job.attempt }, span, || (self.handler)(job));
+            self.running.start(RunningJob { lease, attempt: job.attempt }, span, || {
+                (self.handler)(job).map(Into::into)
+            });
         }
 
         if let Some(id) = reply.foreign_id {
@@ -172,7 +180,7 @@ where
                     self.outcomes.push((job.lease, self.settings.outcome(verdict, job.attempt)));
                 }
             }
-            () = &mut self.stop, if self.ending.is_none() => self.ending = Some(Ok(())),
+            () = self.stop.cancelled(), if self.ending.is_none() => self.ending = Some(Ok(())),
             () = self.doorbell.wait(wait_for_wake), if matches!(wait, Wait::ForJobs(_)) => {}
             () = tokio::time::sleep_until(deadline) => {}
         }

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use futures::FutureExt;
+use tokio_util::sync::CancellationToken;
+
 use super::job::Job;
 use super::live_queue::LiveQueue;
 use super::runner::Runner;
-use crate::handler::{HandlerOptions, Verdict, handler_options};
+use crate::handler::{HandlerOptions, Verdict, handler_options, run_until_stopped};
 use crate::model::error::Result;
 
 /// Runs the jobs of a [`Queue`](crate::Queue). Any number of workers share them.
@@ -42,7 +45,12 @@ impl Worker {
     where
         F: Future<Output: Into<Verdict>> + Send + 'static,
     {
-        Runner::new(self.queue, self.options, handler)?.run().await
+        let (settings, stop) = (self.options.settings, CancellationToken::new());
+        let run = |limits| {
+            let runner = Runner::new(self.queue, settings, limits, stop.clone(), handler);
+            async { runner?.run().await }.boxed()
+        };
+        run_until_stopped(self.options, stop.clone(), run).await
     }
 }
 

@@ -13,8 +13,8 @@ use crate::model::id::EntryId;
 use crate::model::policy::Policy;
 use crate::model::retry::Retry;
 use crate::storage::sync::{
-    AbsentStream, StorageView, StreamStorage, apply_patterns, count_unarchived, have_positions_moved,
-    observe, policy_in_force, reconcile_unless_gone, save_positions, wait_for_tail_reader,
+    AbsentStream, StorageView, StreamStorage, apply_patterns, count_unarchived, observe, policy_in_force,
+    reconcile_unless_gone, save_positions_if_moved, wait_for_tail_reader,
 };
 
 /// Sweeps a stream for a caller who is waiting.
@@ -31,9 +31,7 @@ pub(crate) async fn sweep(storage: &Arc<StreamStorage>) -> Result<Sweep> {
         close(storage, &view).await?;
         return Ok(done);
     }
-    if have_positions_moved(storage, &view).await? {
-        save_positions(storage).await?;
-    }
+    save_positions_if_moved(storage, &view).await?;
     VolumeMaintenance::ON_DEMAND.run(storage).await?;
     Ok(done)
 }

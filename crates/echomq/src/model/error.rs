@@ -50,6 +50,8 @@ struct Detail {
     gap: Option<Gap>,
     /// The server is at `maxmemory`, which trying again at once will not change.
     server_is_full: bool,
+    /// A key's head was not the expected one, so the caller may decide again with the key's newer events.
+    key_has_changed: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -66,6 +68,7 @@ impl Error {
             message: message.into(),
             gap: None,
             server_is_full: false,
+            key_has_changed: false,
             source: None,
         }))
     }
@@ -92,6 +95,14 @@ impl Error {
 
     pub(crate) fn is_server_full(&self) -> bool {
         self.0.server_is_full
+    }
+
+    pub(crate) fn of_changed_key(self) -> Self {
+        self.changed(|detail| detail.key_has_changed = true)
+    }
+
+    pub(crate) fn is_of_changed_key(&self) -> bool {
+        self.0.key_has_changed
     }
 
     /// Returns whether the same call may succeed later, with nothing changed.

@@ -17,6 +17,9 @@ pub(crate) struct Positions {
     /// The events that the gateway's clients have deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) hidden: Vec<IdRange>,
+    /// Whether some group stands further back here than on the server, until its acks' events are archived.
+    #[serde(skip)]
+    pub(crate) is_held_back: bool,
 }
 
 /// A group has finished every event through `last_delivered`, except for those that the other fields name.
@@ -28,6 +31,9 @@ pub(crate) struct GroupPosition {
     /// The events that its members have.
     pub(crate) unfinished: Vec<EntryId>,
     pub(crate) dead: Vec<SavedDeadLetter>,
+    /// The field by which it keeps order across its members.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) order_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +72,13 @@ impl Positions {
 }
 
 impl GroupPosition {
+    /// Has the group be given every event of a range again, once.
+    pub(crate) fn owe_again(&mut self, range: IdRange) {
+        self.owed.push(range);
+        self.unfinished.retain(|id| !range.contains(*id));
+        self.dead.retain(|letter| !range.contains(letter.id));
+    }
+
     /// Returns all that the group is owed once it has been put back at the last archived id.
     pub(crate) fn backlog_through(&self, last_archived: EntryId) -> Vec<IdRange> {
         let never_delivered = IdRange::new(self.last_delivered, last_archived);
@@ -88,6 +101,7 @@ mod tests {
             owed: owed.iter().map(|(after, through)| IdRange::new(id(*after), id(*through))).collect(),
             unfinished: unfinished.iter().copied().map(id).collect(),
             dead: dead.iter().map(letter).collect(),
+            order_by: None,
         }
     }
 
@@ -97,6 +111,7 @@ mod tests {
             groups: [("g".to_owned(), group)].into(),
             cursors: [("c".to_owned(), id(cursor))].into(),
             hidden: vec![IdRange::new(id(2), id(cursor))],
+            is_held_back: false,
         };
         let ahead = positions(group(20, &[(1, 3), (8, 12), (14, 15)], &[5, 13], &[10, 16]), 11);
         assert_eq!(ahead.clamped_to(id(10)), positions(group(10, &[(1, 3), (8, 10)], &[5], &[10]), 10));

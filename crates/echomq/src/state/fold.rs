@@ -61,7 +61,7 @@ pub trait Fold: Default + PartialEq + Serialize + DeserializeOwned + Send + Sync
     const NAME: &'static str;
     /// Change this whenever `apply`, `decode` or the state changes meaning, so that old snapshots are not used.
     const VERSION: u32;
-    /// The only fields that it reads, if it reads few. The archive then decodes no others.
+    /// The only fields that it reads, if it reads few. It is given no others, and the archive does not decode them.
     const FIELDS: Option<&'static [&'static str]> = None;
 
     /// What it is a fold over.
@@ -95,8 +95,22 @@ pub(super) fn decode_with<T>(decode: impl FnOnce(&Event) -> Result<T>, event: &E
 }
 
 impl<F: Fold> Folded<F> {
+    /// The archive leaves out the fields that a fold does not list. Doing so for live events too keeps its answer
+    /// from changing as they are archived.
+    pub(super) fn hide_unlisted_fields(events: &mut [Event]) {
+        if let Some(fields) = F::FIELDS {
+            Event::keep_only_fields(events, fields);
+        }
+    }
+
     pub(super) fn apply(&mut self, event: &Event) -> Result<()> {
-        self.state.apply(decode_with(F::decode, event)?, event.id());
+        let decoded = decode_with(F::decode, event).map_err(|error| match F::FIELDS {
+            Some(fields) => {
+                error.at(format_args!("the fold {} is given only its FIELDS, {fields:?}", F::NAME))
+            }
+            None => error,
+        })?;
+        self.state.apply(decoded, event.id());
         self.id = Some(event.id());
         Ok(())
     }

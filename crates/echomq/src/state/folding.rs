@@ -1,27 +1,31 @@
 //! Runs a fold: it replays the log from the newest snapshot that fits.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
+use tokio::sync::watch;
 
 use super::fold::{Fold, Folded};
+use super::follower::{Settings, Source, Status};
 use super::projection::Projection;
 use super::snapshot::Snapshots;
 use crate::log::{Query, ReadStep, start_read};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Result, task_failed};
+use crate::model::event::Event;
 use crate::model::id::{At, EntryId, EventId, Window};
 use crate::storage::sync::{StreamStorage, observe_after};
 
 const DEFAULT_SNAPSHOT_EVERY: u64 = 100_000;
+const ARCHIVE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A fold that runs when it is awaited. It fails if history that it needs is gone. [`Fold`] has an example.
 #[must_use = "nothing is folded until this is awaited"]
 pub struct Folding<F> {
-    storage: Arc<StreamStorage>,
-    through: EntryId,
-    allow_gaps: bool,
+    settings: Settings,
     snapshot_every: Option<u64>,
     fold: PhantomData<fn() -> F>,
 }
@@ -29,22 +33,29 @@ pub struct Folding<F> {
 impl<F: Fold> Folding<F> {
     pub(crate) fn new(storage: Arc<StreamStorage>) -> Self {
         Self {
-            storage,
-            through: EntryId::MAX,
-            allow_gaps: false,
+            settings: Settings::new(storage),
             snapshot_every: Some(DEFAULT_SNAPSHOT_EVERY),
             fold: PhantomData,
         }
     }
 
     /// Stops at this id or instant, inclusive.
-    pub fn as_of(self, point: impl Into<At>) -> Self {
-        Self { through: point.into().last(), ..self }
+    pub fn as_of(mut self, point: impl Into<At>) -> Self {
+        self.settings.through = point.into().last();
+        self
     }
 
     /// Folds the events that are there, though some are missing.
-    pub fn allow_gaps(self) -> Self {
-        Self { allow_gaps: true, ..self }
+    pub fn allow_gaps(mut self) -> Self {
+        self.settings.allow_gaps = true;
+        self
+    }
+
+    /// Has [`follow`](Self::follow) build the state again by itself when a failover or a wipe takes back events that it
+    /// has applied. Reads fail with `Unavailable` meanwhile. Without this, they fail for good with `HistoryMissing`.
+    pub fn rebuild_after_rollback(mut self) -> Self {
+        self.settings.rebuilds = true;
+        self
     }
 
     /// Saves a snapshot after this many archived events, 100,000 by default. With `None`, snapshots
@@ -53,35 +64,36 @@ impl<F: Fold> Folding<F> {
         Self { snapshot_every: events.into().map(|events| events.max(1)), ..self }
     }
 
-    /// Folds to now, then keeps the state current in the background.
+    /// Folds to now, then keeps the state current in the background. It goes on saving snapshots.
     pub async fn follow(self) -> Result<Projection<F>> {
-        let folded = self.replay().await?;
-        let query = self.query_after(&folded);
-        Ok(Projection::start(&self.storage, query, folded, self.allow_gaps, Folded::apply))
+        Projection::start(self).await
     }
 
     /// The window always has a start, so that history which has expired is a gap, and is not quietly left out.
     fn query_after(&self, folded: &Folded<F>) -> Query {
         let after = folded.id.map_or(EntryId::MIN, EventId::entry);
         let fields = F::FIELDS.map(|fields| fields.iter().map(|field| (*field).to_owned()).collect());
-        Query { fields, ..Query::of(Window::between(after, self.through)) }
+        Query { fields, ..Query::of(Window::between(after, self.settings.through)) }
     }
 
     async fn replay(&self) -> Result<Folded<F>> {
-        let named = |error: Error| error.at(self.storage.name());
-        let view = observe_after(&self.storage, EntryId::MIN).await.map_err(named)?;
+        let named = |error: Error| error.at(self.settings.storage.name());
+        let view = observe_after(&self.settings.storage, EntryId::MIN).await.map_err(named)?;
         let mut snapshots = match self.snapshot_every {
-            Some(every) => Snapshots::<F>::open(&self.storage, &view, every, self.allow_gaps).await,
+            Some(every) => {
+                Snapshots::<F>::open(&self.settings.storage, &view, every, self.settings.allow_gaps).await
+            }
             None => None,
         };
         let mut folded = match &snapshots {
-            Some(snapshots) => snapshots.newest_through(self.through).await,
+            Some(snapshots) => snapshots.newest_through(self.settings.through).await,
             None => Folded::default(),
         };
-        let mut read = start_read(&self.storage, self.query_after(&folded));
+        let mut read = start_read(&self.settings.storage, self.query_after(&folded));
         while let Some(step) = read.next().await? {
             match step {
-                ReadStep::Events(events) => {
+                ReadStep::Events(mut events) => {
+                    Folded::<F>::hide_unlisted_fields(&mut events);
                     for event in &events {
                         folded.apply(event).map_err(named)?;
                         if let Some(snapshots) = &mut snapshots
@@ -92,12 +104,72 @@ impl<F: Fold> Folding<F> {
                     }
                 }
                 // A state that has passed a gap is not what a strict fold would give, so it is not saved.
-                ReadStep::Gap(_) if self.allow_gaps => snapshots = None,
+                ReadStep::Gap(_) if self.settings.allow_gaps => snapshots = None,
                 ReadStep::Gap(gap) | ReadStep::RolledBack(gap) => return Err(named(Error::from_gap(gap))),
                 ReadStep::Reached(_) | ReadStep::Interrupted(_) => {}
             }
         }
         Ok(folded)
+    }
+
+    /// Saves a snapshot each time that enough more events have been applied, and have then been archived.
+    ///
+    /// The running state is mostly ahead of the archive, where a failover can still take its events back.
+    /// So each snapshot is made apart from it, from the one before.
+    async fn save_snapshots_while_following(
+        &self,
+        every: u64,
+        mut status: watch::Receiver<Status>,
+    ) -> Result<()> {
+        let live = &self.settings.storage.live;
+        let mut next_due = every;
+        loop {
+            let due_at =
+                status.wait_for(|status| status.applied >= next_due).await.map_err(task_failed)?.clone();
+            next_due = due_at.applied.saturating_add(every);
+            let save = async {
+                while live.read_state_without_groups().await?.last_archived_id() < due_at.reached {
+                    tokio::time::sleep(ARCHIVE_CHECK_INTERVAL).await;
+                }
+                let settings =
+                    Settings { through: due_at.reached, allow_gaps: false, ..self.settings.clone() };
+                Self { settings, ..*self }.replay().await
+            };
+            match save.await {
+                Err(error) if error.is_transient() => {
+                    tracing::warn!(fold = F::NAME, %error, "a snapshot was left out")
+                }
+                saved => drop(saved?),
+            }
+        }
+    }
+}
+
+impl<F: Fold> Source for Folding<F> {
+    type State = F;
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    async fn build(&self) -> Result<(Folded<F>, Query)> {
+        let folded = self.replay().await?;
+        let query = self.query_after(&folded);
+        Ok((folded, query))
+    }
+
+    fn apply(&self, folded: &mut Folded<F>, mut events: Vec<Event>) -> Result<()> {
+        Folded::<F>::hide_unlisted_fields(&mut events);
+        events.iter().try_for_each(|event| folded.apply(event))
+    }
+
+    async fn upkeep(&self, status: watch::Receiver<Status>) -> Infallible {
+        if let (Some(every), Some(_)) = (self.snapshot_every, &self.settings.storage.volume)
+            && let Err(error) = self.save_snapshots_while_following(every, status).await
+        {
+            tracing::warn!(fold = F::NAME, %error, "it saves no more snapshots");
+        }
+        std::future::pending().await
     }
 }
 
@@ -113,7 +185,7 @@ impl<F: Fold> IntoFuture for Folding<F> {
 impl<F: Fold> fmt::Debug for Folding<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Folding")
-            .field("stream", self.storage.name())
+            .field("stream", self.settings.storage.name())
             .field("fold", &F::NAME)
             .finish_non_exhaustive()
     }

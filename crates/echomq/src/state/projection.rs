@@ -8,11 +8,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Folded;
-use crate::log::{Query, ReadStep, ReadTask, start_read};
-use crate::model::error::{Error, Result, error};
-use crate::model::event::Event;
-use crate::model::id::{EntryId, EventId};
-use crate::storage::sync::StreamStorage;
+use super::follower::{Follower, Source, Status};
+use crate::model::error::{Result, error};
+use crate::model::id::EventId;
 
 /// A state that is kept current until its last clone is dropped.
 ///
@@ -37,72 +35,19 @@ pub struct Projection<S> {
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
-#[derive(Clone, Default)]
-struct Status {
-    /// The state includes every event through this id.
-    reached: EntryId,
-    /// Why it is not following just now.
-    error: Option<Error>,
-}
-
-type Apply<S> = fn(&mut Folded<S>, &Event) -> Result<()>;
-
 impl<S: Send + Sync + 'static> Projection<S> {
-    pub(super) fn start(
-        storage: &Arc<StreamStorage>,
-        query: Query,
-        folded: Folded<S>,
-        allow_gaps: bool,
-        apply: Apply<S>,
-    ) -> Self {
-        let window = folded.id.map_or(query.window, |id| query.window.after(id));
-        let (report, status) =
-            watch::channel(Status { reached: window.after.unwrap_or_default(), error: None });
-        let read = start_read(storage, Query { window, follow: true, resumes: folded.id.is_some(), ..query });
-        let name = storage.name().clone();
-        let folded = Arc::new(RwLock::new(folded));
-        let shared = Arc::clone(&folded);
-        let task = tokio::spawn(async move {
-            let ending = follow(read, &shared, &report, allow_gaps, apply).await;
-            let error =
-                ending.err().unwrap_or_else(|| error!(Invalid, "it has followed to the end of its range"));
-            report.send_modify(|status| status.error = Some(error.at(name)));
-        });
-        Self { folded, status, _task: Arc::new(AbortOnDropHandle::new(task)) }
+    /// Builds the state, and then keeps it current in the background.
+    pub(super) async fn start(source: impl Source<State = S>) -> Result<Self> {
+        let (follower, status) = Follower::build(source).await?;
+        let folded = Arc::clone(&follower.folded);
+        Ok(Self { folded, status, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(follower.run()))) })
     }
-}
-
-async fn follow<S>(
-    mut read: ReadTask,
-    folded: &RwLock<Folded<S>>,
-    report: &watch::Sender<Status>,
-    allow_gaps: bool,
-    apply: Apply<S>,
-) -> Result<()> {
-    while let Some(step) = read.next().await? {
-        match step {
-            ReadStep::Events(events) => {
-                let mut folded = folded.write().unwrap_or_else(PoisonError::into_inner);
-                events.iter().try_for_each(|event| apply(&mut folded, event))?;
-                let reached = folded.id.map(EventId::entry).unwrap_or_default();
-                report.send_replace(Status { reached, error: None });
-            }
-            ReadStep::Reached(reached) => drop(report.send_replace(Status { reached, error: None })),
-            ReadStep::Interrupted(error) => {
-                report.send_modify(|status| status.error = Some(error.at("it has lost its connection")))
-            }
-            ReadStep::RolledBack(gap) => return Err(Error::from_gap(gap).at("the state must be built again")),
-            ReadStep::Gap(gap) if allow_gaps => tracing::warn!("{gap}"),
-            ReadStep::Gap(gap) => return Err(Error::from_gap(gap)),
-        }
-    }
-    Ok(())
 }
 
 impl<S> Projection<S> {
     /// Looks at the state. It fails while the state is not following: with `Unavailable` until a lost
     /// connection is back, and for good after an event that does not decode, a gap, or a failover
-    /// that took back events which it had applied.
+    /// that took back events which it had applied, unless it was told to [rebuild](crate::Folding::rebuild_after_rollback).
     pub fn read<T>(&self, look: impl FnOnce(&Folded<S>) -> T) -> Result<T> {
         self.check_following()?;
         Ok(self.read_unchecked(look))

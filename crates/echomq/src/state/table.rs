@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 
 use super::fold::Folded;
+use super::follower::{Settings, Source};
 use super::projection::Projection;
 use super::rows::Rows;
 use crate::log::{Events, Query};
@@ -30,16 +31,15 @@ use crate::storage::sync::StreamStorage;
 /// ```
 #[must_use = "nothing is read until this is awaited"]
 pub struct TableBuilder {
-    storage: Arc<StreamStorage>,
+    settings: Settings,
+    /// These are empty, and say how events become rows.
     rows: Rows,
-    through: EntryId,
     from_tail: bool,
-    allow_gaps: bool,
 }
 
 impl TableBuilder {
     pub(crate) fn new(storage: Arc<StreamStorage>, by: String) -> Self {
-        Self { storage, rows: Rows::new(by), through: EntryId::MAX, from_tail: false, allow_gaps: false }
+        Self { settings: Settings::new(storage), rows: Rows::new(by), from_tail: false }
     }
 
     /// See [`Rows::deleted_when`].
@@ -48,8 +48,9 @@ impl TableBuilder {
     }
 
     /// Stops at this id or instant, inclusive.
-    pub fn as_of(self, point: impl Into<At>) -> Self {
-        Self { through: point.into().last(), ..self }
+    pub fn as_of(mut self, point: impl Into<At>) -> Self {
+        self.settings.through = point.into().last();
+        self
     }
 
     /// Builds it from the events that are in memory, and not from the whole log.
@@ -58,40 +59,52 @@ impl TableBuilder {
     }
 
     /// Uses the events that are there, though some are missing.
-    pub fn allow_gaps(self) -> Self {
-        Self { allow_gaps: true, ..self }
+    pub fn allow_gaps(mut self) -> Self {
+        self.settings.allow_gaps = true;
+        self
+    }
+
+    /// Has [`follow`](Self::follow) build the state again by itself when a failover or a wipe takes back events that it
+    /// has applied. Reads fail with `Unavailable` meanwhile. Without this, they fail for good with `HistoryMissing`.
+    pub fn rebuild_after_rollback(mut self) -> Self {
+        self.settings.rebuilds = true;
+        self
     }
 
     /// Builds the table, and then keeps it current in the background.
     pub async fn follow(self) -> Result<Table> {
-        let storage = Arc::clone(&self.storage);
-        let allow_gaps = self.allow_gaps;
-        let (window, folded) = self.load().await?;
-        let apply = |folded: &mut Folded<Rows>, event: &Event| {
-            folded.state.apply(event);
-            folded.id = Some(event.id());
-            Ok(())
-        };
-        Ok(Table(Projection::start(&storage, Query::of(window), folded, allow_gaps, apply)))
+        Projection::start(self).await.map(Table)
+    }
+}
+
+impl Source for TableBuilder {
+    type State = Rows;
+
+    fn settings(&self) -> &Settings {
+        &self.settings
     }
 
-    /// Returns the window that it read, and the table.
-    async fn load(mut self) -> Result<(Window, Folded<Rows>)> {
-        let after = if self.from_tail {
-            self.storage.live.read_state().await?.removed_through()
-        } else {
-            EntryId::MIN
-        };
-        let window = Window::between(after, self.through);
-        let events = Events::new(self.storage, window);
-        let mut events = if self.allow_gaps { events.allow_gaps() } else { events };
+    async fn build(&self) -> Result<(Folded<Rows>, Query)> {
+        let Settings { storage, through, allow_gaps, .. } = &self.settings;
+        let after =
+            if self.from_tail { storage.live.read_state().await?.removed_through() } else { EntryId::MIN };
+        let window = Window::between(after, *through);
+        let events = Events::new(Arc::clone(storage), window);
+        let mut events = if *allow_gaps { events.allow_gaps() } else { events };
+        let mut folded = Folded { state: self.rows.clone(), id: None };
         while let Some(batch) = events.next_batch().await? {
-            // Newest first, so that only the last event of each key in a batch is copied.
-            for event in batch.iter().rev() {
-                self.rows.apply(event);
-            }
+            self.apply(&mut folded, batch)?;
         }
-        Ok((window, Folded { state: self.rows, id: events.position() }))
+        Ok((folded, Query::of(window)))
+    }
+
+    fn apply(&self, folded: &mut Folded<Rows>, events: Vec<Event>) -> Result<()> {
+        // Newest first, so that only the last event of each key in a batch is copied.
+        for event in events.iter().rev() {
+            folded.state.apply(event);
+        }
+        folded.id = events.last().map(Event::id).or(folded.id);
+        Ok(())
     }
 }
 
@@ -100,14 +113,14 @@ impl IntoFuture for TableBuilder {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async { self.load().await.map(|(_, folded)| folded) })
+        Box::pin(async move { self.build().await.map(|(folded, _)| folded) })
     }
 }
 
 impl fmt::Debug for TableBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TableBuilder")
-            .field("stream", self.storage.name())
+            .field("stream", self.settings.storage.name())
             .field("by", &self.rows.key_field())
             .finish_non_exhaustive()
     }

@@ -8,8 +8,8 @@ use bytes::Bytes;
 
 use super::group::StockGroup;
 use super::pending::PendingFilter;
-use crate::groups::read_by_ids;
 use crate::groups::stock_scripts::{ClaimOptions, ClaimOutcome, MAX_IDS_PER_CALL};
+use crate::log::read_by_ids;
 use crate::model::error::{Result, error, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, Gap, GapCause};

@@ -6,11 +6,12 @@ use super::group::StockGroup;
 use super::pending::PendingFilter;
 use super::read::StockRead;
 use super::stream::StockStream;
-use crate::groups::stock_scripts::{ClaimOptions, MAX_IDS_PER_CALL, NextWork, RELEASED};
+use crate::groups::stock_scripts::{ClaimOptions, MAX_IDS_PER_CALL, NextWork};
 use crate::model::error::{ErrorKind, Result, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, IdRange};
 use crate::model::retry::Retry;
+use crate::storage::live::RELEASED;
 
 /// About what a reply spends on an event beyond its fields.
 const FRAMING_BYTES: usize = 64;
@@ -136,12 +137,16 @@ impl Delivery<'_> {
     async fn take_released(&mut self) -> Result<bool> {
         let group = self.group;
         let wanted = self.room().min(FIRST_PAGE_WITHOUT_SAMPLE.max(self.new.events.len())) as u64;
-        let released =
-            PendingFilter { consumer: Some(Bytes::from_static(RELEASED)), ..PendingFilter::default() };
+        let released = PendingFilter {
+            consumer: Some(Bytes::from_static(RELEASED.as_bytes())),
+            ..PendingFilter::default()
+        };
         let ids: Vec<_> =
             group.pending(released, wanted).take(wanted).await?.iter().map(|entry| entry.id).collect();
         let taken = group
-            .claim_from(Some(RELEASED), self.consumer, &ids, ClaimOptions::default(), &mut |_| true)
+            .claim_from(Some(RELEASED.as_bytes()), self.consumer, &ids, ClaimOptions::default(), &mut |_| {
+                true
+            })
             .await?;
         if self.no_ack {
             group.scripts.ack_each(&Vec::from_iter(taken.claimed.iter().map(|entry| entry.id))).await?;

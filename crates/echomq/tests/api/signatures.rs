@@ -564,3 +564,72 @@ pub fn stream_summary(stream_summary: StreamSummary) {
     let _: bool = stream_summary.is_gone;
     let _: Vec<GroupInfo> = stream_summary.group_details;
 }
+
+pub async fn ordered_batched_and_pulled(mut group: Group, worker: Worker, stream: &Stream) -> Result<()> {
+    group = Group::across_members(group);
+    group = Group::timeout(Group::stop_within(group, SECOND), SECOND);
+    let _: Worker = Worker::timeout(Worker::stop_within(worker, SECOND), SECOND);
+    send(Group::run_batches(group, 1usize, |_: Vec<Delivery>| async {
+        Verdict::RetryAfter(SECOND, String::new())
+    }))
+    .await?;
+
+    let mut deliveries: Deliveries = Group::deliveries(stream.group("name", Start::New));
+    while let Some(held) = futures::TryStreamExt::try_next(&mut deliveries).await? {
+        let _: Append<EventId> = Append::acking(stream.append([("a", "b")]), &held);
+        if held.attempt() == 1 { HeldDelivery::ack(held) } else { HeldDelivery::settle(held, Verdict::Done) }
+    }
+    send(Deliveries::close(deliveries)).await
+}
+
+pub fn order_by_key(group_info: GroupInfo, pending_event: PendingEvent, appended: Appended<EventId>) {
+    let _: (Option<String>, u64) = (group_info.order_by, group_info.waiting);
+    let _: (bool, bool) = (pending_event.is_waiting_for_key, appended.lacks_key_field);
+}
+
+pub async fn entities<D: Snapshot + Clone>(
+    stream: &Stream,
+    order: &D::Command,
+    delivery: &Delivery,
+) -> Result<()> {
+    let _: (&str, u32) = (D::NAME, D::VERSION);
+    let mut entities: Entities<D> = Stream::entities(stream);
+    entities = Entities::snapshot_every(Entities::cached(entities, 1usize), 1u64);
+    entities = Entities::allow_gaps(Entities::max_attempts(entities, 1u32));
+    let entity: Entity<D> = Entities::get(&entities, "key");
+    let _: Folded<D> = send(Entity::load_as_of(&entity, Timestamp::now())).await?;
+    let _: Result<Executed<std::collections::BTreeMap<String, D>, D::Event>, D::Error> =
+        send(Entities::command_all(&entities, [("key", order)])).await?;
+
+    let mut command: Command<'_, D> = Entity::command(&entity, order);
+    command = Command::once_within(Command::once(command, "token"), "token", SECOND);
+    command = Command::cancel_job(Command::enqueue(command, "payload"), "key");
+    command = Command::field(Command::acking(command, delivery), "name", "value");
+    command = Command::wait_for(command, Durability::Fsync);
+    let Ok(executed) = send(command).await? else { return Ok(()) };
+    let _: (D, bool) = (executed.state, executed.is_repeat);
+    for recorded in executed.events {
+        let _: Recorded<D::Event> = recorded;
+    }
+    Ok(())
+}
+
+pub fn recorded(recorded: Recorded<u8>) {
+    let _: (EventId, String, u8) = (recorded.id, recorded.key, recorded.event);
+}
+
+pub fn rollbacks<F: Fold>(folding: Folding<F>, table: TableBuilder, events: Events, id: EventId) {
+    let _: Folding<F> = Folding::rebuild_after_rollback(folding);
+    let _: TableBuilder = TableBuilder::rebuild_after_rollback(table);
+    let _: Events = Events::resume_after(events, id);
+}
+
+pub async fn jobs_by_key(queue: &Queue, job: &Job, append: Append<EventId>) -> Result<()> {
+    let _: NewJob = NewJob::key(NewJob::new("payload"), "key");
+    let _: Option<&str> = Job::key(job);
+    let _: Append<EventId> = Append::cancel_job(append, job.id());
+    let _: bool = send(Queue::cancel(queue, JobRef::Key(String::new()))).await?;
+    let _: bool = send(Queue::reschedule(queue, JobRef::Id(job.id()), Timestamp::now())).await?;
+    let _: bool = send(Queue::reschedule_in(queue, "key", SECOND)).await?;
+    Ok(())
+}

@@ -26,6 +26,9 @@ pub fn handles<F: Fold, D: Decider>() {
     implement!([Folding<F>, TableBuilder] => Debug + Send + Sync);
     implement!([Events] => futures::Stream<Item = Result<Event>> + Debug + Send + Sync + Unpin);
     implement!([Items<u8>] => futures::Stream<Item = Result<u8>> + Debug + Send + Unpin);
+    implement!([Entities<D>] => Clone + Debug + Send + Sync);
+    implement!([Deliveries] => futures::Stream<Item = Result<HeldDelivery>> + Debug + Send + Unpin);
+    implement!([HeldDelivery] => Debug + Send + Sync);
     implement!([BusBuilder, Minter] => Default);
     implement!([tokio::net::TcpStream] => Socket);
 }
@@ -68,5 +71,6 @@ pub fn conversions() {
     implement!([NewEvent] => FromIterator<(String, String)>);
     implement!([&str, String, &[u8], Vec<u8>] => Into<NewJob>);
     implement!([(), Result<(), String>, Result<Verdict>] => Into<Verdict>);
+    implement!([BrandedId, &str, String] => Into<JobRef>);
     implement!([Event, u64] => FromEvent);
 }

@@ -87,8 +87,13 @@ impl World {
 
     /// Returns once an archiver on this server has had this many more ticks, each of which scans its few keys twice.
     pub async fn wait_for_ticks(&self, ticks: u64) {
-        let start = self.stock.calls("scan").await;
-        testkit::eventually("some ticks", async || self.stock.calls("scan").await >= start + 2 * ticks).await;
+        self.wait_for_calls("scan", 2 * ticks).await;
+    }
+
+    /// Returns once the server has run a command this many more times.
+    pub async fn wait_for_calls(&self, command: &str, count: u64) {
+        let start = self.stock.calls(command).await;
+        testkit::eventually(command, async || self.stock.calls(command).await >= start + count).await;
     }
 
     /// Kills the server, and starts it again from what it last saved.
@@ -174,6 +179,11 @@ fn with_settings(builder: BusBuilder, settings: Vec<(String, String)>) -> BusBui
 
 pub fn numbered(n: u64) -> NewEvent {
     [("n", n.to_string())].into()
+}
+
+/// An event with this number, and with this key in the field `k`.
+pub fn with_key(n: u64, key: impl ToString) -> NewEvent {
+    numbered(n).field("k", key.to_string())
 }
 
 pub fn number(event: &Event) -> u64 {

@@ -160,3 +160,20 @@ async fn a_member_that_waits_through_a_detach_gets_the_next_entry_and_leaves_no_
     assert_eq!(member.value().await.ids_read(), [21]);
     assert_eq!(emq.stream_keys().await, ["emq:{emq}:archiver"]);
 }
+
+#[tokio::test]
+async fn a_stock_member_is_refused_by_a_group_that_is_ordered_by_key() {
+    let (emq, _gateway, mut client) = mostly_archived(40).await;
+    emq.ok("consume key:s --group g --start beginning --order-by n --drain").await;
+    fill(&mut client, "s", "", 41..=42).await;
+    for command in [
+        "XREADGROUP GROUP g c COUNT 1 STREAMS s >",
+        "XREADGROUP GROUP g c STREAMS s >",
+        "XCLAIM s g c 0 41-0 FORCE",
+        "XGROUP SETID s g 0",
+    ] {
+        let reply = client.ask(command).await;
+        assert!(reply.contains("keeps the order of each key"), "{command}: {reply}");
+    }
+    assert_eq!(emq.rows("consume key:s --group g --drain").await.len(), 2);
+}

@@ -9,6 +9,11 @@ local entries_to_read = ARGV[3]
 local stream, group = read_stream_and_group()
 backlog_missing_entries(stream, group)
 
+-- The group has been ordered by key since the member last heard. It must not start what it reads here.
+if read_order_field() then
+  note_unqueued_events()
+end
+
 local pending_count = group.pending + redis.call('HLEN', keys.trimmed_pending)
 local status = { redis.call('LINDEX', keys.backlog, 0), group.position, pending_count }
 if entries_to_read == '0' then

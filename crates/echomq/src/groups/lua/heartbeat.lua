@@ -16,8 +16,10 @@ local MAX_RENEWED = 20000
 -- The group may have millions of pending events. No step looks at more of those than this, so that the
 -- script never holds the server for long.
 local MAX_LISTED = 1200
+local LINKS_CHECKED = 100
 
 local now = now_ms()
+local order_field = read_order_field()
 local is_served_by_gateway = redis.call('HEXISTS', keys.members, 'gateway') == 1
 -- These are the ids of the member's events, and how many of those it has just taken over.
 local own_ids
@@ -41,14 +43,15 @@ end
 
 -- Records this member's sign of life, and forgets the silent members. Returns the set of those that are alive.
 local function update_members(members)
-  local alive = { [member_name] = true }
+  -- Waiting events are never taken over, so their owner counts as alive.
+  local alive = { [member_name] = true, [WAITING] = true }
   for field, value in pairs(members) do
     local member = string.match(field, '^seen:(.*)$')
     if member and is_alive(member, value) then
       alive[member] = true
     elseif member then
       count_attempts_of_dead_member(members['run:' .. member])
-      redis.call('HDEL', keys.members, field, 'run:' .. member)
+      redis.call('HDEL', keys.members, field, 'run:' .. member, 'next:' .. member)
     end
   end
   redis.call('HSET', keys.members, 'seen:' .. member_name, to_digits(now))
@@ -109,6 +112,37 @@ local function take_over_idle_entries(members)
   end
 end
 
+-- XAUTOCLAIM would take waiting events too, so a group that is ordered by key goes through its silent members.
+local function take_over_from_silent_members(members, alive, consumers)
+  for name, consumer in pairs(consumers) do
+    if not alive[name] and consumer.pending > 0 and taken_over_count < max_taken_over then
+      local ids = list_entries_of(name, max_taken_over - taken_over_count, claim_after_ms)
+      for _, id in ipairs(give_events(ids, member_name, { 'JUSTID' })) do
+        own_ids[#own_ids + 1] = id
+      end
+      taken_over_count = taken_over_count + #ids
+      count_attempts_taken_over(members, ids)
+    end
+  end
+end
+
+-- An XACK from another kind of client does not pass the key on, and its queue would then wait for ever.
+-- So each heartbeat checks some of the queued events.
+local function pass_on_abandoned_keys(members)
+  local next_cursor, ids_and_links =
+    unpack(redis.call('HSCAN', keys.key_links, members.check_cursor or '0', 'COUNT', LINKS_CHECKED))
+  local finished_ids = {}
+  for index = 1, #ids_and_links, 2 do
+    if not owner_of(ids_and_links[index]) then
+      finished_ids[#finished_ids + 1] = ids_and_links[index]
+    end
+  end
+  pass_keys_on(finished_ids)
+  if next_cursor ~= members.check_cursor then
+    redis.call('HSET', keys.members, 'check_cursor', next_cursor)
+  end
+end
+
 -- A sample may miss the events that the member has in hand, and it would then drop them.
 local function list_waiting_trimmed_pending()
   in_chunks(split_ids(waiting_ids), function(...)
@@ -143,7 +177,9 @@ end
 -- Takes over the trimmed pending events of silent members, and lists those that this member has.
 -- Returns the oldest id among all trimmed pending events, or nil if there are so many that it saw only a sample.
 local function take_over_trimmed_pending(alive, consumers)
-  local ids_and_owners = redis.call('HRANDFIELD', keys.trimmed_pending, MAX_LISTED, 'WITHVALUES')
+  -- Waiting events must not crowd the others out of the sample.
+  local sample_size = MAX_LISTED + math.min(redis.call('HLEN', keys.key_waiting), 2 * MAX_WAITING)
+  local ids_and_owners = redis.call('HRANDFIELD', keys.trimmed_pending, sample_size, 'WITHVALUES')
   local ids_and_new_owners = {}
   for index = 1, #ids_and_owners, 2 do
     local id, owner = ids_and_owners[index], ids_and_owners[index + 1]
@@ -161,7 +197,7 @@ local function take_over_trimmed_pending(alive, consumers)
     redis.call('HSET', keys.trimmed_pending, unpack(ids_and_new_owners))
   end
 
-  if redis.call('HLEN', keys.trimmed_pending) > MAX_LISTED then
+  if redis.call('HLEN', keys.trimmed_pending) > sample_size then
     list_waiting_trimmed_pending()
     return nil
   end
@@ -175,8 +211,9 @@ end
 -- Members have random names by default, so without this every restart would leave a consumer behind.
 local function remove_idle_consumers(alive, consumers)
   for _, consumer in pairs(consumers) do
-    local is_gone = consumer.name == RELEASED or consumer.idle >= claim_after_ms
-    if is_gone and consumer.pending == 0 and not alive[consumer.name] then
+    local is_no_member = consumer.name == RELEASED or consumer.name == WAITING
+    local is_gone = consumer.idle >= claim_after_ms and not alive[consumer.name]
+    if consumer.pending == 0 and (is_no_member or is_gone) then
       redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, consumer.name)
     end
   end
@@ -216,20 +253,37 @@ backlog_missing_entries(stream, group)
 local members = pairs_to_table(redis.call('HGETALL', keys.members))
 local alive = update_members(members)
 local has_moved_all = keep_trimmed_entries_pending(stream, group)
+if order_field then
+  pass_on_abandoned_keys(members)
+  -- The reply lists those along with the rest.
+  redis.call('HDEL', keys.members, 'next:' .. member_name)
+end
 renew_own_entries()
-if has_moved_all then
+if order_field then
+  claim_cursor = '0-0'
+  take_over_from_silent_members(members, alive, read_consumers_by_name())
+elseif has_moved_all then
   take_over_idle_entries(members)
 end
 local consumers = read_consumers_by_name()
 local oldest_trimmed_pending = take_over_trimmed_pending(alive, consumers)
 remove_idle_consumers(alive, consumers)
 
--- A peer that was only slow sees this count change, and checks what it still has before it starts any more.
 local claims = members.claims or 0
 if taken_over_count > 0 then
-  claims = redis.call('HINCRBY', keys.members, 'claims', 1)
+  claims = note_work_changed_hands()
 end
 
 local first_backlog_range = redis.call('LINDEX', keys.backlog, 0)
 local finished = finished_through(group, oldest_trimmed_pending, first_backlog_range)
-return { claims, own_ids, own_attempts(), claim_cursor, first_backlog_range, finished, taken_over_count }
+return {
+  claims,
+  own_ids,
+  own_attempts(),
+  claim_cursor,
+  first_backlog_range,
+  finished,
+  taken_over_count,
+  order_field,
+  members.unqueued or false,
+}

@@ -25,4 +25,7 @@ for _, letter in ipairs(letters) do
   redis.call('HSET', keys.trimmed_pending, fields.entry, RELEASED)
   redis.call('XDEL', letters_key, letter_id)
 end
+if #letters > 0 and read_order_field() then
+  note_unqueued_events()
+end
 return #letters

@@ -9,10 +9,14 @@ for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)
   redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, pairs_to_table(reply).name)
 end
 redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index, keys.attempts, keys.redriven)
-redis.call('HDEL', keys.members, 'delivered', 'starts_new')
--- This counts how often work has changed hands. A running member that sees it change drops the events
--- that it has in hand before it starts any more.
-redis.call('HINCRBY', keys.members, 'claims', 1)
+forget_key_queues()
+for _, field in ipairs(redis.call('HKEYS', keys.members)) do
+  if string.match(field, '^next:') or string.match(field, '^effects:') then
+    redis.call('HDEL', keys.members, field)
+  end
+end
+redis.call('HDEL', keys.members, 'delivered', 'starts_new', 'unqueued')
+note_work_changed_hands()
 
 place_group(stream, start)
 redis.call('SADD', keys.key_set, unpack(KEYS, FIRST_GROUP_KEY))

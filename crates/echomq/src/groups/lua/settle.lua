@@ -1,7 +1,8 @@
--- Runs right behind a member's XACK. It records how the member's other attempts have ended, and
--- counts those that it is about to start, so that an attempt which kills the process is counted too.
+-- Records how a member's attempts have ended, and counts those that it is about to start, so that an attempt which
+-- kills the process is counted too. Unless the group is ordered by key, it runs right behind the member's XACK.
 --
 -- Returns 1 if they may start. It returns 0 if work has changed hands, since some may now be a peer's.
+-- Then come the ids of the events that have become the member's because their turn has come.
 
 -- This is the count of claims as of the member's last heartbeat.
 local known_claims = ARGV[3]
@@ -10,8 +11,9 @@ local known_claims = ARGV[3]
 local running_first_attempts = ARGV[4]
 local starting_first_attempts = ARGV[5]
 local acked_ids = ARGV[6]
+local is_ordered = ARGV[7] == '1'
 -- From here on come the other attempts, as five arguments each.
-local FIRST_ATTEMPT_ARGUMENT = 7
+local FIRST_ATTEMPT_ARGUMENT = 8
 
 -- This script runs on a full server too, so copies of events must not pile up. A group's first dead letters
 -- hold copies all the same, since then they can be read with no store, and by every release.
@@ -79,8 +81,29 @@ local function move_to_dead_letters(attempt)
   finish_events({ attempt.id })
 end
 
--- In a group that keeps up and never fails, these keys do not exist, and the acks need no further work.
-if acked_ids ~= '' and redis.call('EXISTS', keys.trimmed_pending, keys.attempts, keys.redriven) > 0 then
+-- A peer that has taken an event over may be running it now. So an ack from anyone else must not free its key.
+local function finish_own_events(ids)
+  local own_ids = {}
+  for _, id in ipairs(ids) do
+    if owner_of(id) == member_name then
+      own_ids[#own_ids + 1] = id
+    end
+  end
+  finish_events(own_ids)
+end
+
+local function take_next_ids()
+  local next_ids = is_ordered and redis.call('HGET', keys.members, 'next:' .. member_name)
+  if next_ids then
+    redis.call('HDEL', keys.members, 'next:' .. member_name)
+  end
+  return next_ids or ''
+end
+
+if acked_ids ~= '' and is_ordered then
+  finish_own_events(split_ids(acked_ids))
+elseif acked_ids ~= '' and redis.call('EXISTS', keys.trimmed_pending, keys.attempts, keys.redriven) > 0 then
+  -- In a group that keeps up and never fails, these keys do not exist, and the acks need no further work.
   forget_events(split_ids(acked_ids))
 end
 
@@ -105,4 +128,4 @@ if may_start then
   end
 end
 redis.call('HSET', keys.members, 'run:' .. member_name, running_first_attempts, 'seen:' .. member_name, to_digits(now_ms()))
-return may_start and 1 or 0
+return { may_start and 1 or 0, take_next_ids() }

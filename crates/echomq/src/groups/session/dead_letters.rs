@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::{TryStreamExt, stream};
 
 use super::event_copy;
-use super::reload::read_by_ids;
 use super::scripts::GroupScripts;
+use crate::log::read_by_ids;
 use crate::model::error::Result;
 use crate::model::event::Event;
 use crate::model::items::Items;

@@ -7,7 +7,6 @@
 //! 3. New live events.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,25 +14,20 @@ use tokio_util::task::AbortOnDropHandle;
 use super::attempts::{PastAttempts, Pending, Settlement};
 use super::backlog::BacklogReader;
 use super::reload::Reload;
-use super::scripts::{GroupPage, GroupScripts, HeartbeatRequest};
-use super::start::{JoinPoint, Start};
+use super::replies::{GroupPage, HeartbeatRequest, Joined, TakeOutcome};
+use super::scripts::GroupScripts;
+use super::start::JoinPoint;
+use super::status::{Fetched, Interest, SessionOptions, SessionStatus};
+use super::unqueued::queue_pending_events;
 use crate::model::error::{Error, ErrorKind, Result, error, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, Gap, GapCause, IdRange};
 use crate::model::retry::Retry;
-use crate::storage::live::{LiveState, PageSize};
+use crate::storage::live::{GroupMember, LiveState, PageSize};
 use crate::storage::sync::{
     StreamStorage, reconcile, restore_forgotten_positions, save_positions_after_change,
 };
 use crate::valkey::Doorbell;
-
-pub(crate) struct SessionOptions {
-    pub(crate) start: Start,
-    /// How long a member may be silent before its events are taken over.
-    pub(crate) claim_after: Duration,
-    /// Whether to go on after finding that events are gone for good.
-    pub(crate) allow_gaps: bool,
-}
 
 pub(crate) struct GroupSession {
     storage: Arc<StreamStorage>,
@@ -58,6 +52,10 @@ pub(crate) struct GroupSession {
     /// The position at which the stream had nothing more, until there is reason to look again.
     caught_up_at: Option<EntryId>,
     doorbell: Doorbell,
+
+    /// The group is ordered by key, and takes no new event until some of its unfinished ones have moved on.
+    is_held_up: bool,
+    queueing: Option<AbortOnDropHandle<Result<()>>>,
 }
 
 /// What the session has learnt from its heartbeats.
@@ -74,42 +72,6 @@ struct Claims {
     finished_through: Option<EntryId>,
 }
 
-/// What a session's user needs to know in order to decide what to do next.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct SessionStatus {
-    pub(crate) is_joined: bool,
-    /// The server may have other events down as the member's than it thinks, so a heartbeat is due at once.
-    pub(crate) needs_heartbeat: bool,
-    /// A heartbeat now might take events over from a silent peer.
-    pub(crate) may_take_over: bool,
-    /// [`GroupSession::fetch`] would get somewhere without waiting.
-    pub(crate) can_fetch: bool,
-    /// Pending events are waiting to be read again, or are being read.
-    pub(crate) has_events_to_reload: bool,
-    pub(crate) is_reloading: bool,
-    pub(crate) is_reading_ahead: bool,
-}
-
-/// The result of a read for the member.
-#[derive(Default)]
-pub(crate) struct Fetched {
-    /// These have had no attempt.
-    pub(crate) new: Vec<Event>,
-    /// These were pending already.
-    pub(crate) resumed: Vec<(Event, PastAttempts)>,
-    /// Whether the group had no unfinished event at all, with any member.
-    pub(crate) group_is_drained: bool,
-    /// Some events are gone for good, and the session does not allow gaps. They have been recorded as lost.
-    pub(crate) loss: Option<Error>,
-}
-
-/// What [`GroupSession::wait`] should wake for, besides a page that is being read ahead.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Interest {
-    pub(crate) older_events: bool,
-    pub(crate) new_events: bool,
-}
-
 /// Something that has happened in the background, which must be passed to [`GroupSession::take_in`].
 pub(crate) struct Wakeup(Arrival);
 
@@ -117,6 +79,7 @@ enum Arrival {
     Reloaded(Result<Vec<Event>>),
     BacklogStep(Result<Option<Gap>>),
     Page(Result<Option<GroupPage>>),
+    Queued(Result<()>),
     Doorbell,
 }
 
@@ -128,8 +91,14 @@ impl GroupSession {
         member: String,
         options: SessionOptions,
     ) -> Result<Self> {
+        let mut scripts = GroupScripts::for_member(&storage.live, group, member)?;
+        if options.orders_across_members {
+            let field = options.order_by.clone().filter(|field| !field.is_empty());
+            let no_field = || error!(Invalid, "order across members needs the name of a field to order by");
+            scripts.order_field = Some(field.ok_or_else(no_field)?);
+        }
         Ok(Self {
-            scripts: GroupScripts::for_member(&storage.live, group, member)?,
+            scripts,
             doorbell: Doorbell::new(storage.live.blocking_connection()),
             storage,
             options,
@@ -143,7 +112,18 @@ impl GroupSession {
             deferred: Vec::new(),
             next_page: None,
             caught_up_at: None,
+            is_held_up: false,
+            queueing: None,
         })
+    }
+
+    /// Returns what an append needs in order to ack this member's events.
+    pub(crate) fn member(&self) -> GroupMember {
+        GroupMember {
+            stream: Arc::clone(&self.storage.live.keys),
+            group: self.scripts.group.clone(),
+            name: self.scripts.member.clone(),
+        }
     }
 
     pub(crate) fn status(&self) -> SessionStatus {
@@ -155,12 +135,16 @@ impl GroupSession {
             has_events_to_reload: !self.to_reload.is_empty() || self.reload.is_some(),
             is_reloading: self.reload.is_some(),
             is_reading_ahead: self.next_page.is_some(),
+            is_queueing: self.queueing.is_some(),
         }
     }
 
     fn can_fetch(&self) -> bool {
         if !self.to_reload.is_empty() {
             return true;
+        }
+        if self.is_held_up {
+            return false;
         }
         match (self.backlog, &self.backlog_reader) {
             (Some(backlog), Some(reader)) => {
@@ -177,24 +161,25 @@ impl GroupSession {
     /// events, so the session must join again, and so reconcile the stream, before it uses that.
     pub(crate) async fn join(&mut self) -> Result<bool> {
         let mut retry = Retry::for_race();
-        let is_new = loop {
+        let joined = loop {
             match self.try_join().await? {
-                Some(is_new) => break is_new,
+                Some(joined) => break joined,
                 None => retry.again_at_once()?,
             }
         };
         self.is_joined = true;
+        self.scripts.order_field = joined.order_field;
         self.claims.are_in_doubt = true;
         self.look_again();
         // Until a new group is saved, a wipe would have it start again at whatever is new by then.
-        if is_new {
+        if joined.is_new || joined.is_newly_ordered {
             save_positions_after_change(&self.storage).await;
         }
-        Ok(is_new)
+        Ok(joined.is_new)
     }
 
     /// Returns `None` if the server was wiped between the two steps, so that the group has yet to be restored.
-    async fn try_join(&mut self) -> Result<Option<bool>> {
+    async fn try_join(&mut self) -> Result<Option<Joined>> {
         let (live_state, floor) = self.reconcile().await?;
         let point = match self.claims.finished_through {
             Some(finished_through) => JoinPoint::after_loss(finished_through, &live_state),
@@ -202,7 +187,8 @@ impl GroupSession {
         };
         self.scripts.live = self.storage.live.pinned_to(live_state.connection);
         let is_rejoining = self.claims.finished_through.is_some();
-        match self.scripts.join(point, is_rejoining, live_state.epoch.as_ref()).await {
+        let named_field = self.options.order_by.as_deref();
+        match self.scripts.join(point, is_rejoining, live_state.epoch.as_ref(), named_field).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(error!(NotFound, "it has no group {}; say where a new one starts", self.scripts.group))
             }
@@ -252,6 +238,16 @@ impl GroupSession {
             waiting_ids,
         };
         let reply = self.scripts.heartbeat(request).await?;
+        if reply.order_field != self.scripts.order_field {
+            // Joining checks the group's field against the member's own.
+            return Err(error!(NotFound, "the order of the group {} has changed", self.scripts.group));
+        }
+        if let (Some(order_field), Some(unqueued), None) = (reply.order_field, reply.unqueued, &self.queueing)
+        {
+            let work =
+                queue_pending_events(Arc::clone(&self.storage), self.scripts.clone(), order_field, unqueued);
+            self.queueing = Some(AbortOnDropHandle::new(tokio::spawn(work)));
+        }
 
         let mut pending = reply.pending;
         self.deferred.retain(|event| pending.remove(&event.entry()).is_some());
@@ -287,6 +283,9 @@ impl GroupSession {
             self.reload = Some(Reload::start(&self.storage, &self.scripts, wanted));
             return Ok(None);
         }
+        if self.is_held_up {
+            return Ok(None);
+        }
 
         if let Some(backlog) = self.backlog {
             return self.take_from_backlog(backlog, size).await;
@@ -312,11 +311,14 @@ impl GroupSession {
         };
         let take = self.scripts.take_backlog(front.range, &front.events).await?;
         self.backlog = take.backlog;
-        if !take.is_taken {
+        self.is_held_up = matches!(take.outcome, TakeOutcome::HeldUp);
+        let TakeOutcome::Taken { withheld_ids } = take.outcome else {
             return Ok(None);
-        }
+        };
         self.page_size.adapt_to_events(&front.events);
-        Ok(Some(Fetched { new: front.events, ..Fetched::default() }))
+        let mut events = front.events;
+        events.retain(|event| !withheld_ids.contains(&event.entry()));
+        Ok(Some(Fetched { new: events, ..Fetched::default() }))
     }
 
     /// Asks for the next page of live events in the background, unless there is older work or nothing new.
@@ -325,7 +327,7 @@ impl GroupSession {
             || !self.to_reload.is_empty()
             || self.backlog.is_some()
             || !self.deferred.is_empty();
-        if has_older_work || self.caught_up_at.is_some() {
+        if has_older_work || self.caught_up_at.is_some() || self.is_held_up {
             return;
         }
         let scripts = self.scripts.clone();
@@ -355,23 +357,27 @@ impl GroupSession {
         };
         self.page_size.adapt_to_events(&page.events);
         self.backlog = page.backlog;
-        let position = page.events.last().map_or(page.position, Event::entry);
-        self.caught_up_at = page.reaches_top.then_some(position);
+        self.caught_up_at = page.reaches_top.then_some(page.position);
+        self.is_held_up = page.is_held_up;
 
         if self.backlog.is_some() {
             self.deferred.extend(page.events);
             return None;
         }
-        let group_is_drained = page.events.is_empty() && page.pending_count == 0;
+        let group_is_drained = !page.has_pending && !page.is_held_up;
         Some(Fetched { new: page.events, group_is_drained, ..Fetched::default() })
     }
 
     /// Acks, records failures, and counts the attempts that are about to start.
     /// Returns false if those must not start, because work has changed hands since the last heartbeat.
     pub(crate) async fn settle(&mut self, settlement: Settlement<'_>) -> Result<bool> {
-        let may_start = self.scripts.settle(self.claims.count, &settlement).await;
-        self.claims.are_in_doubt |= !matches!(may_start, Ok(true));
-        may_start
+        let settled = self.scripts.settle(self.claims.count, &settlement).await;
+        self.claims.are_in_doubt |= !settled.as_ref().is_ok_and(|settled| settled.may_start);
+        let settled = settled?;
+        // Each of these has stopped waiting, which makes room for another.
+        self.is_held_up &= settled.next_ids.is_empty();
+        self.to_reload.extend(settled.next_ids.into_iter().map(|id| (id, PastAttempts::default())));
+        Ok(settled.may_start)
     }
 
     /// Waits until something happens in the background. This is safe to cancel.
@@ -390,6 +396,7 @@ impl GroupSession {
             Some(events) = OptionFuture::from(reload.map(Reload::finish)) => Arrival::Reloaded(events),
             Some(step) = OptionFuture::from(backlog_reader.map(BacklogReader::receive)) => Arrival::BacklogStep(step),
             Some(page) = OptionFuture::from(self.next_page.as_mut()) => Arrival::Page(page.map_err(task_failed).flatten()),
+            Some(queued) = OptionFuture::from(self.queueing.as_mut()) => Arrival::Queued(queued.map_err(task_failed).flatten()),
             Some(()) = OptionFuture::from(doorbell) => Arrival::Doorbell,
             else => std::future::pending().await,
         })
@@ -413,6 +420,12 @@ impl GroupSession {
                 self.next_page = None;
                 Ok(self.take_in_page(page?))
             }
+            Arrival::Queued(queued) => {
+                self.queueing = None;
+                // Some of the events that the member has in hand may be waiting for their turn now.
+                self.claims.are_in_doubt = true;
+                queued.map(|()| None)
+            }
             Arrival::Doorbell => {
                 self.look_again();
                 Ok(None)
@@ -433,6 +446,8 @@ impl GroupSession {
         if let (Some(first), Some(&last)) = (gone.first(), gone.last()) {
             let gap = Gap::new(first.before(), last, Some(gone.len() as u64), GapCause::Removed);
             fetched.loss = self.record_loss(gap, &gone).await?;
+            // The events that were waiting behind those are the member's now.
+            self.claims.are_in_doubt |= self.scripts.order_field.is_some();
         }
         Ok(fetched)
     }
@@ -451,6 +466,7 @@ impl GroupSession {
     /// Has the next fetch ask the server, even though the last one found nothing more.
     pub(crate) fn look_again(&mut self) {
         self.caught_up_at = None;
+        self.is_held_up = false;
     }
 
     /// Drops the background reads after an error. Their events stay pending or in the backlog, so none is lost.
@@ -458,6 +474,7 @@ impl GroupSession {
         self.reload = None;
         self.backlog_reader = None;
         self.next_page = None;
+        self.claims.are_in_doubt |= self.queueing.take().is_some();
     }
 
     /// Notes that the connection or the group may be gone, so that the session must join again.

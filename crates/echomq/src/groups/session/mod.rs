@@ -11,6 +11,9 @@
 //! | trimmed pending | events that a member has, and that are not in the stream |
 //! | the dead letters | the events that the group gave up on |
 //!
+//! In a group that is ordered by key, a pending event may be with no member, because it waits behind an earlier
+//! one of its key. `storage/live/lua/include/key_queues.lua` keeps that order.
+//!
 //! Whatever moves a group past entries that are gone does so through `storage/live/lua/include/backlog.lua`,
 //! which puts their range on the backlog in the same step. Our own trims call it under a policy that does not
 //! wait for groups, and so does the repair after a failover. Any other loss of entries is found by the check
@@ -24,16 +27,19 @@ mod group_session;
 mod operator;
 mod pending;
 mod reload;
+mod replies;
 mod scripts;
 mod start;
+mod status;
+mod unqueued;
 
 pub(super) use attempts::{Attempt, Failure, PastAttempts, Pending, Settlement};
 pub use dead_letters::DeadLetter;
 pub(crate) use dead_letters::dead_letters;
-pub(super) use group_session::{Fetched, GroupSession, Interest, SessionOptions, SessionStatus};
+pub(super) use group_session::GroupSession;
 pub(crate) use operator::{purge_dead_letters, redrive, remove, seek};
 pub use pending::PendingEvent;
 pub(crate) use pending::pending;
-pub(crate) use reload::read_by_ids;
 pub(super) use scripts::{RECORD_LOSS, REMOVE};
 pub use start::Start;
+pub(super) use status::{Fetched, Interest, SessionOptions, SessionStatus};

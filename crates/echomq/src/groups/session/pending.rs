@@ -8,12 +8,10 @@ use super::scripts::{GroupScripts, parse_past_attempts};
 use crate::model::error::Result;
 use crate::model::id::{EntryId, EventId};
 use crate::model::items::Items;
-use crate::storage::live::LiveStream;
+use crate::storage::live::{LiveStream, RELEASED, WAITING};
 use crate::valkey::{Command, Value};
 
 const EVENTS_PER_PAGE: usize = 1000;
-/// `group_keys.lua` gives this name to the owner of events that wait for any member.
-const RELEASED: &str = "~released";
 
 /// An event that a group has been given and has not finished.
 #[derive(Clone, Debug)]
@@ -21,8 +19,10 @@ const RELEASED: &str = "~released";
 pub struct PendingEvent {
     /// Its id.
     pub id: EventId,
-    /// The member that has it, or `None` if it waits for any member to take it.
+    /// The member that has it, or `None` if it waits for any member to take it, or for its turn.
     pub member: Option<String>,
+    /// Whether it waits behind an earlier event of its key, in a group that is [ordered](crate::Group::across_members).
+    pub is_waiting_for_key: bool,
     /// The time since the server last gave it out or heard of it. It is `None` once the event has left memory.
     pub idle: Option<Duration>,
     /// How many attempts at it have failed, or been cut short, or are retries under way.
@@ -64,8 +64,17 @@ fn pending_event(
     member: Value,
     idle: Option<Duration>,
 ) -> Result<PendingEvent> {
-    let member = Some(member.text()?).filter(|member| member != RELEASED);
-    Ok(PendingEvent { id: live.keys.as_written(id), member, idle, attempts: 0, error: None })
+    let owner = member.text()?;
+    let is_waiting_for_key = owner == WAITING;
+    let member = Some(owner).filter(|owner| owner != RELEASED && !is_waiting_for_key);
+    Ok(PendingEvent {
+        id: live.keys.as_written(id),
+        member,
+        is_waiting_for_key,
+        idle,
+        attempts: 0,
+        error: None,
+    })
 }
 
 async fn trimmed_page(scripts: &GroupScripts, cursor: u64) -> Result<(Vec<PendingEvent>, NextPage)> {

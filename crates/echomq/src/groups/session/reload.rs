@@ -10,10 +10,10 @@ use tracing::Instrument;
 
 use super::attempts::Pending;
 use super::scripts::GroupScripts;
-use crate::log::{Query, ReadStep, start_read};
+use crate::log::read_by_ids;
 use crate::model::error::{Result, task_failed};
 use crate::model::event::Event;
-use crate::model::id::{EntryId, Window};
+use crate::model::id::EntryId;
 use crate::storage::sync::StreamStorage;
 
 pub(super) struct Reload {
@@ -24,7 +24,8 @@ pub(super) struct Reload {
 
 impl Reload {
     pub(super) fn start(storage: &Arc<StreamStorage>, scripts: &GroupScripts, wanted: Pending) -> Self {
-        let read = read_events(Arc::clone(storage), scripts.clone(), wanted.keys().copied().collect());
+        let read =
+            read_pending_events(Arc::clone(storage), scripts.clone(), wanted.keys().copied().collect());
         Self { wanted, task: AbortOnDropHandle::new(tokio::spawn(read.in_current_span())) }
     }
 
@@ -34,7 +35,8 @@ impl Reload {
     }
 }
 
-async fn read_events(
+/// Returns those of the events that still exist. The ids must be in order.
+pub(super) async fn read_pending_events(
     storage: Arc<StreamStorage>,
     scripts: GroupScripts,
     mut ids: Vec<EntryId>,
@@ -44,22 +46,5 @@ async fn read_events(
 
     found.extend(read_by_ids(&storage, ids).await?);
     found.sort_by_key(Event::entry);
-    Ok(found)
-}
-
-/// Reads those of these events that the log has. The ids must be in order.
-/// Gaps are passed over, since the caller can tell exactly which events were not found.
-pub(crate) async fn read_by_ids(storage: &Arc<StreamStorage>, ids: Vec<EntryId>) -> Result<Vec<Event>> {
-    let (Some(first), Some(&last)) = (ids.first(), ids.last()) else {
-        return Ok(Vec::new());
-    };
-    let window = Window::between(first.before(), last);
-    let mut read = start_read(storage, Query { ids: Some(ids.into()), ..Query::of(window) });
-    let mut found = Vec::new();
-    while let Some(step) = read.next().await? {
-        if let ReadStep::Events(events) = step {
-            found.extend(events);
-        }
-    }
     Ok(found)
 }

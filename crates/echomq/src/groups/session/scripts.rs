@@ -1,24 +1,27 @@
 //! A group's scripts, with typed arguments and replies. Each script in `groups/lua` says what it does.
 
-use std::time::Duration;
-
 use super::attempts::{PastAttempts, Pending, Settlement};
 use super::event_copy;
+use super::replies::{
+    BacklogTake, GroupPage, HeartbeatReply, HeartbeatRequest, Joined, Settled, TakeOutcome,
+};
 use super::start::JoinPoint;
-use crate::groups::lua::{BACKLOG_FRONT, KEYS, PENDING, PLACE_GROUP, READ_GROUP, group_script};
+use crate::groups::lua::{BACKLOG_FRONT, KEYED_EVENTS, OWN_GROUP, PLACE_GROUP, READ_GROUP, group_script};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
 use crate::model::history::Epoch;
 use crate::model::id::{EntryId, Gap, IdRange};
 use crate::model::keys::check_name;
-use crate::storage::live::lua::{BACKLOG, IDS, MISSING_ENTRIES, STREAM_STATE, TRIMMED_PENDING};
+use crate::storage::live::lua::{
+    BACKLOG, BRAND, ENTRY_KEY, GROUP_KEYS, IDS, MISSING_ENTRIES, PENDING, STREAM_STATE, TRIMMED_PENDING,
+};
 use crate::storage::live::{LiveStream, PageSize, parse_backlog_range};
 use crate::valkey::{Command, Reply, Script, Value};
 
 /// Makes a script that reads the group's place in the stream, from the helpers for that and its own files.
 macro_rules! reading_group {
     ($($file:expr),+) => {
-        Script::allow_oom(&[IDS, STREAM_STATE, MISSING_ENTRIES, BACKLOG, KEYS, READ_GROUP, $($file),+])
+        Script::allow_oom(&[IDS, STREAM_STATE, MISSING_ENTRIES, BACKLOG, GROUP_KEYS, OWN_GROUP, READ_GROUP, $($file),+])
     };
 }
 
@@ -26,72 +29,58 @@ static JOIN: Script = reading_group!(PLACE_GROUP, include_str!("../lua/join.lua"
 static SEEK: Script = reading_group!(PLACE_GROUP, include_str!("../lua/seek.lua"));
 static PURGE: Script = reading_group!(include_str!("../lua/purge.lua"));
 static FETCH: Script = reading_group!(include_str!("../lua/fetch.lua"));
+static FETCH_BY_KEY: Script =
+    reading_group!(TRIMMED_PENDING, PENDING, BRAND, ENTRY_KEY, include_str!("../lua/fetch_by_key.lua"));
+static QUEUE_PENDING: Script =
+    reading_group!(TRIMMED_PENDING, PENDING, KEYED_EVENTS, include_str!("../lua/queue_pending.lua"));
 static HEARTBEAT: Script = reading_group!(TRIMMED_PENDING, PENDING, include_str!("../lua/heartbeat.lua"));
 static REDRIVE: Script = reading_group!(include_str!("../lua/redrive.lua"));
 static SETTLE: Script = Script::allow_oom(&[
     IDS,
     STREAM_STATE,
     TRIMMED_PENDING,
-    KEYS,
+    GROUP_KEYS,
+    OWN_GROUP,
     PENDING,
     include_str!("../lua/settle.lua"),
 ]);
-static TAKE_BACKLOG: Script =
-    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, BACKLOG_FRONT, include_str!("../lua/take_backlog.lua")]);
-pub(in crate::groups) static RECORD_LOSS: Script =
-    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, PENDING, include_str!("../lua/record_loss.lua")]);
-static LEAVE: Script =
-    Script::allow_oom(&[IDS, TRIMMED_PENDING, KEYS, PENDING, include_str!("../lua/leave.lua")]);
+static TAKE_BACKLOG: Script = Script::allow_oom(&[
+    IDS,
+    TRIMMED_PENDING,
+    GROUP_KEYS,
+    OWN_GROUP,
+    PENDING,
+    KEYED_EVENTS,
+    BACKLOG_FRONT,
+    include_str!("../lua/take_backlog.lua"),
+]);
+pub(in crate::groups) static RECORD_LOSS: Script = Script::allow_oom(&[
+    IDS,
+    TRIMMED_PENDING,
+    GROUP_KEYS,
+    OWN_GROUP,
+    PENDING,
+    include_str!("../lua/record_loss.lua"),
+]);
+static LEAVE: Script = Script::allow_oom(&[
+    IDS,
+    TRIMMED_PENDING,
+    GROUP_KEYS,
+    OWN_GROUP,
+    PENDING,
+    include_str!("../lua/leave.lua"),
+]);
 pub(in crate::groups) static REMOVE: Script =
-    Script::allow_oom(&[STREAM_STATE, KEYS, include_str!("../lua/remove.lua")]);
+    Script::allow_oom(&[STREAM_STATE, GROUP_KEYS, OWN_GROUP, include_str!("../lua/remove.lua")]);
 
 /// Runs the scripts of one group, as one of its members.
 #[derive(Clone)]
 pub(super) struct GroupScripts {
     pub(super) live: LiveStream,
     pub(super) group: String,
-    member: String,
-}
-
-/// A page of live events that are now pending for the member.
-pub(super) struct GroupPage {
-    pub(super) events: Vec<Event>,
-    /// Whether the stream had fewer events than were asked for.
-    pub(super) reaches_top: bool,
-    /// The first range of the archive backlog, whose events are older than these.
-    pub(super) backlog: Option<IdRange>,
-    /// The group's position before this page.
-    pub(super) position: EntryId,
-    /// How many events the group's members had before this page.
-    pub(super) pending_count: u64,
-}
-
-pub(super) struct HeartbeatRequest {
-    pub(super) claim_after: Duration,
-    pub(super) is_first: bool,
-    pub(super) max_taken_over: usize,
-    pub(super) claim_cursor: EntryId,
-    /// The member has these in hand, and has yet to start them.
-    pub(super) waiting_ids: Vec<EntryId>,
-}
-
-pub(super) struct HeartbeatReply {
-    /// How often work has changed hands in the group.
-    pub(super) claims: u64,
-    pub(super) pending: Pending,
-    pub(super) taken_over_count: u64,
-    /// This is `0-0` once the whole pending list has been looked at.
-    pub(super) claim_cursor: EntryId,
-    pub(super) backlog: Option<IdRange>,
-    /// This is `None` if the group has too many trimmed pending events to tell.
-    pub(super) finished_through: Option<EntryId>,
-}
-
-pub(super) struct BacklogTake {
-    /// This is false if a peer took those events first.
-    pub(super) is_taken: bool,
-    /// The range that is now first in the backlog.
-    pub(super) backlog: Option<IdRange>,
+    pub(super) member: String,
+    /// The field that the group is ordered by across its members, as far as this member knows.
+    pub(super) order_field: Option<String>,
 }
 
 impl GroupScripts {
@@ -108,7 +97,7 @@ impl GroupScripts {
         }
         // A stock client may have named the group, so the characters that other names cannot have are allowed.
         check_name("group", &group.replace([':', '/', '{', '}', ' '], "_"))?;
-        Ok(Self { live: live.clone(), group: group.to_owned(), member: String::new() })
+        Ok(Self { live: live.clone(), group: group.to_owned(), member: String::new(), order_field: None })
     }
 
     pub(super) fn key(&self, stored_name: &str) -> String {
@@ -119,15 +108,30 @@ impl GroupScripts {
         group_script(&self.live, script, self.group.as_bytes(), self.member.as_bytes())
     }
 
-    /// Returns whether it made the group, or `None` if the key has left `epoch`.
+    /// Returns `None` if the key has left `epoch`. `named_field` is what the member orders its own events by.
     pub(super) async fn join(
         &self,
         point: JoinPoint,
         is_rejoining: bool,
         epoch: Option<&Epoch>,
-    ) -> Result<Option<bool>> {
-        let join = self.call(&JOIN).arg(point.to_string()).arg(is_rejoining).arg(epoch.map(Epoch::as_str));
-        Ok(self.live.call(join).await?.maybe(Value::count)?.map(|made| made == 1))
+        named_field: Option<&str>,
+    ) -> Result<Option<Joined>> {
+        let join = self
+            .call(&JOIN)
+            .arg(point.to_string())
+            .arg(is_rejoining)
+            .arg(epoch.map(Epoch::as_str))
+            .arg(named_field.or(self.order_field.as_deref()))
+            .arg(self.order_field.is_some());
+        self.live.call(join).await?.maybe(|reply| {
+            let [outcome, order_field] = reply.tuple()?;
+            let outcome = outcome.text()?;
+            Ok(Joined {
+                is_new: outcome == "made",
+                is_newly_ordered: outcome == "ordered",
+                order_field: order_field.maybe(Value::text)?,
+            })
+        })
     }
 
     pub(super) async fn seek(&self, point: JoinPoint) -> Result<()> {
@@ -141,6 +145,9 @@ impl GroupScripts {
 
     /// Returns `None` if the reply was too large to hold. Its events are pending for the member all the same.
     pub(super) async fn fetch(&self, size: PageSize) -> Result<Option<GroupPage>> {
+        if let Some(order_field) = &self.order_field {
+            return self.fetch_by_key(order_field, size).await;
+        }
         let reply = self.send_fetch(size).await?;
         if reply.is_oversized() {
             return Ok(None);
@@ -151,10 +158,33 @@ impl GroupScripts {
         let events = reader.stream_events()?;
         Ok(Some(GroupPage {
             reaches_top: events.len() < size.entries(),
-            events,
             backlog: backlog.maybe(parse_backlog_range)?,
+            position: events.last().map_or(position.entry_id()?, Event::entry),
+            has_pending: pending_count.count()? > 0 || !events.is_empty(),
+            is_held_up: false,
+            events,
+        }))
+    }
+
+    async fn fetch_by_key(&self, order_field: &str, size: PageSize) -> Result<Option<GroupPage>> {
+        let fetch = size.limit_reply(self.call(&FETCH_BY_KEY).arg(order_field).arg(size.entries()));
+        let sent = self.live.connector.reply(self.live.route, fetch).await;
+        let reply = sent.inspect_err(|_| self.live.page_caution.begin())?;
+        if reply.is_oversized() {
+            return Ok(None);
+        }
+        let mut reader = reply.reader();
+        reader.array()?;
+        let [backlog, position, pending_count, entries_read, is_held_up] = reader.value()?.tuple()?;
+        let backlog = backlog.maybe(parse_backlog_range)?;
+        let is_held_up = is_held_up.count()? == 1;
+        Ok(Some(GroupPage {
+            events: reader.events()?,
+            reaches_top: entries_read.count()? < size.entries() as u64 && backlog.is_none() && !is_held_up,
+            backlog,
             position: position.entry_id()?,
-            pending_count: pending_count.count()?,
+            has_pending: pending_count.count()? > 0,
+            is_held_up,
         }))
     }
 
@@ -181,8 +211,7 @@ impl GroupScripts {
         Ok(exec)
     }
 
-    /// Returns whether the attempts that are starting may do so.
-    pub(super) async fn settle(&self, known_claims: u64, settlement: &Settlement<'_>) -> Result<bool> {
+    pub(super) async fn settle(&self, known_claims: u64, settlement: &Settlement<'_>) -> Result<Settled> {
         let Settlement { acks, failures, running_first_attempts, starting } = settlement;
         let starting_first_attempts =
             starting.iter().filter(|attempt| attempt.number == 1).map(|attempt| &attempt.id);
@@ -191,7 +220,8 @@ impl GroupScripts {
             .arg(known_claims)
             .arg(id_list(running_first_attempts.iter()))
             .arg(id_list(starting_first_attempts))
-            .arg(id_list(acks.iter()));
+            .arg(id_list(acks.iter()))
+            .arg(self.order_field.is_some());
         for failure in *failures {
             settle.push(if failure.dead_letter.is_some() { "dead" } else { "failed" });
             settle.push(failure.attempt.id);
@@ -203,12 +233,16 @@ impl GroupScripts {
             settle = settle.arg("starting").arg(retry.id).arg(retry.number).args(["", ""]);
         }
 
-        // The acks go in a command of their own, since Lua would copy each id twice.
-        let ack = (!acks.is_empty()).then(|| Command::xack(self.live.keys.stream(), &self.group, acks));
+        // Lua would copy each id twice, so the acks go in a command of their own unless they must free keys.
+        let has_plain_acks = !acks.is_empty() && self.order_field.is_none();
+        let ack = has_plain_acks.then(|| Command::xack(self.live.keys.stream(), &self.group, acks));
         let commands = Vec::from_iter(ack.into_iter().chain([settle]));
-        let may_start =
-            self.live.connector.call_all(self.live.route, &commands).await?.pop().unwrap_or_default();
-        Ok(may_start.count()? == 1)
+        let reply = self.live.connector.call_all(self.live.route, &commands).await?.pop().unwrap_or_default();
+        let [may_start, next_ids] = reply.tuple()?;
+        Ok(Settled {
+            may_start: may_start.count()? == 1,
+            next_ids: next_ids.text()?.split_whitespace().map(str::parse).collect::<Result<_>>()?,
+        })
     }
 
     pub(super) async fn heartbeat(&self, request: HeartbeatRequest) -> Result<HeartbeatReply> {
@@ -219,8 +253,17 @@ impl GroupScripts {
             .arg(request.max_taken_over)
             .arg(request.claim_cursor)
             .arg(id_list(request.waiting_ids.iter()));
-        let [claims, ids, attempts, claim_cursor, backlog, finished_through, taken_over_count] =
-            self.live.call(heartbeat).await?.tuple()?;
+        let [
+            claims,
+            ids,
+            attempts,
+            claim_cursor,
+            backlog,
+            finished_through,
+            taken_over_count,
+            order_field,
+            unqueued,
+        ] = self.live.call(heartbeat).await?.tuple()?;
 
         let mut attempts = attempts.items()?.into_iter();
         let mut pending = Pending::new();
@@ -234,18 +277,41 @@ impl GroupScripts {
             claim_cursor: claim_cursor.entry_id()?,
             backlog: backlog.maybe(parse_backlog_range)?,
             finished_through: finished_through.maybe(Value::entry_id)?,
+            order_field: order_field.maybe(Value::text)?,
+            unqueued: unqueued.maybe(Value::count)?,
         })
     }
 
     /// `events` must be all of those in `range`, which must be at the front of the backlog.
     pub(super) async fn take_backlog(&self, range: IdRange, events: &[Event]) -> Result<BacklogTake> {
-        let take = self
-            .call(&TAKE_BACKLOG)
-            .arg(range.after)
-            .arg(range.through)
-            .args(events.iter().map(Event::entry));
-        let [is_taken, backlog] = self.live.call(take).await?.tuple()?;
-        Ok(BacklogTake { is_taken: is_taken.count()? == 1, backlog: backlog.maybe(parse_backlog_range)? })
+        let order_field = self.order_field.as_deref();
+        let take = self.call(&TAKE_BACKLOG).arg(range.after).arg(range.through).arg(order_field);
+        let take = match order_field {
+            Some(field) => {
+                with_keyed_events(take, events.iter().map(|event| (event.entry(), event.get(field))))
+            }
+            None => take.args(events.iter().map(Event::entry)),
+        };
+        let [outcome, backlog, withheld_ids] = self.live.call(take).await?.tuple()?;
+        let outcome = match &*outcome.text()? {
+            "taken" => {
+                TakeOutcome::Taken { withheld_ids: withheld_ids.list(Value::entry_id)?.into_iter().collect() }
+            }
+            "held up" => TakeOutcome::HeldUp,
+            _ => TakeOutcome::PeerWasFirst,
+        };
+        Ok(BacklogTake { outcome, backlog: backlog.maybe(parse_backlog_range)? })
+    }
+
+    /// Puts pending events at the ends of their keys' queues, in this order.
+    pub(super) async fn queue_pending(&self, ids_and_keys: Vec<(EntryId, Option<&[u8]>)>) -> Result<()> {
+        let queue = with_keyed_events(self.call(&QUEUE_PENDING).arg(""), ids_and_keys);
+        self.live.call(queue).await.map(drop)
+    }
+
+    /// Lets the group go on, unless more events have been left unqueued since the count was this.
+    pub(super) async fn note_all_queued(&self, unqueued: u64) -> Result<()> {
+        self.live.call(self.call(&QUEUE_PENDING).arg(unqueued)).await.map(drop)
     }
 
     /// Returns false if a peer has already recorded this loss.
@@ -286,6 +352,14 @@ impl GroupScripts {
             self.live.call(Command::read("HMGET").arg(self.key("copies")).args(ids)).await?.items()?;
         copies.into_iter().filter_map(Value::optional).map(|copy| event_copy::decode(copy.bytes()?)).collect()
     }
+}
+
+/// Adds the arguments that `keyed_events.lua` reads.
+fn with_keyed_events<'a>(
+    call: Command,
+    ids_and_keys: impl IntoIterator<Item = (EntryId, Option<&'a [u8]>)>,
+) -> Command {
+    ids_and_keys.into_iter().fold(call, |call, (id, key)| call.arg(id).arg(key.is_some()).arg(key))
 }
 
 /// Writes ids as one argument, with a space behind each.

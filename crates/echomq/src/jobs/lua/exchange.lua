@@ -17,8 +17,9 @@ local meta_key = KEYS[5]
 local wake_key = KEYS[6]
 local completed_key = KEYS[7]
 local failed_key = KEYS[8]
-local record_key = KEYS[9]
--- KEYS[10] never exists. The jobs' rows cannot be named in advance, and a missing key makes a cluster
+local ids_by_key_key = KEYS[9]
+local record_key = KEYS[10]
+-- KEYS[11] never exists. The jobs' rows cannot be named in advance, and a missing key makes a cluster
 -- hold this script off while their slot is being moved.
 
 local row_key_prefix = ARGV[1]
@@ -61,10 +62,10 @@ end
 -- A job with no row has no `state`.
 local function read_job(id)
   local row_key = row_key_prefix .. id
-  local state, attempts, retried_at, claim, lane, parent =
-    unpack(redis.call('HMGET', row_key, 'state', 'attempts', 'retried_at', 'claim', 'group', 'parent'))
+  local state, attempts, retried_at, claim, lane, parent, key =
+    unpack(redis.call('HMGET', row_key, 'state', 'attempts', 'retried_at', 'claim', 'group', 'parent', 'key'))
   local token = tonumber(attempts) or 0
-  local job = { id = id, row_key = row_key, state = state, token = token, claim = claim }
+  local job = { id = id, row_key = row_key, state = state, token = token, claim = claim, key = key }
   -- An operator's retry starts the count again, without making a token repeat.
   job.attempts_made = token - (tonumber(retried_at) or 0)
   -- Other EchoMQ clients have lanes and flows, whose jobs have more state than we know how to move.
@@ -98,6 +99,16 @@ local function give_up(job, last_error)
   failed_count = failed_count + 1
 end
 
+local function complete(job)
+  redis.call('ZREM', active_key, job.id)
+  redis.call('DEL', job.row_key)
+  -- Another job may have been enqueued under its key while it ran.
+  if job.key and redis.call('HGET', ids_by_key_key, job.key) == job.id then
+    redis.call('HDEL', ids_by_key_key, job.key)
+  end
+  completed_count = completed_count + 1
+end
+
 -- Returns the ids of the jobs that the worker no longer holds.
 local function settle_held_jobs()
   local refused_ids = {}
@@ -109,9 +120,7 @@ local function settle_held_jobs()
     elseif action == 'extend' then
       redis.call('ZADD', active_key, lease_end, id)
     elseif action == 'done' then
-      redis.call('ZREM', active_key, id)
-      redis.call('DEL', job.row_key)
-      completed_count = completed_count + 1
+      complete(job)
     elseif action == 'dead' then
       give_up(job, last_error)
     else
@@ -162,9 +171,9 @@ local function release_scheduled_jobs()
   end
 end
 
--- Returns what the worker gets for a job: its id, its token, the number of the attempt, and its payload.
+-- Returns what the worker gets for a job: its id, its token, the number of the attempt, its payload and its key.
 local function describe_claim(job)
-  return { job.id, job.token, job.attempts_made, redis.call('HGET', job.row_key, 'payload') or '' }
+  return { job.id, job.token, job.attempts_made, redis.call('HGET', job.row_key, 'payload') or '', job.key }
 end
 
 local function claim_jobs()

@@ -12,7 +12,7 @@ use crate::model::history::Epoch;
 use crate::model::id::{EntryId, IdRange, Window};
 use crate::model::policy::Policy;
 use crate::model::retry::{Retry, too_busy};
-use crate::storage::live::{LiveStream, no_key_field};
+use crate::storage::live::{LiveStream, MissingEvents, no_key_field};
 use crate::storage::sync::{self, AbsentStream, StorageView, StreamStorage};
 
 /// One script call takes in this many events at most, so that it never holds the server for long.
@@ -29,6 +29,19 @@ pub(crate) async fn set_policy(storage: &Arc<StreamStorage>, policy: &Policy) ->
         catch_up_key_heads(storage).await?;
     }
     Ok(())
+}
+
+/// Like [`catch_up_key_heads`], for a stream that needs no reconciling. If the server has every event that the
+/// heads lack, this asks nothing of the store.
+pub(crate) async fn advance_key_heads(storage: &Arc<StreamStorage>) -> Result<()> {
+    let mut top_at_start = None;
+    while let Some((indexed_through, top)) = storage.live.advance_key_heads().await? {
+        if indexed_through >= top.min(*top_at_start.get_or_insert(top)) {
+            return Ok(());
+        }
+        storage.live.evict_cold_key_heads().await?;
+    }
+    catch_up_key_heads(storage).await
 }
 
 /// Makes the heads complete through the top as of now.
@@ -68,17 +81,22 @@ async fn try_catch_up(storage: &Arc<StreamStorage>) -> Result<bool> {
     });
 
     let last_archived = view.manifest.last_archived_id();
-    let mut indexer = Indexer { live, key_field, epoch, indexed_through, skipped: None };
+    let mut indexer = Indexer { live, key_field, epoch, indexed_through, missing: MissingEvents::default() };
     while let Some(step) = read.next().await? {
         let is_on_track = match step {
             ReadStep::Events(events) => indexer.add_events(&events).await?,
             ReadStep::Reached(through) => indexer.add(&[], through).await?,
-            ReadStep::Gap(gap) if view.has_history() && gap.through > last_archived => {
-                indexer.note_skipped(IdRange::new(gap.after.max(last_archived), gap.through));
+            // The heads cover the events that exist, and note where some are missing.
+            ReadStep::Gap(gap) => {
+                let missing = &mut indexer.missing;
+                missing.all = missing.all.covering(IdRange::new(gap.after, gap.through));
+                if view.has_history() && gap.through > last_archived {
+                    let unarchived = IdRange::new(gap.after.max(last_archived), gap.through);
+                    missing.unarchived = missing.unarchived.covering(unarchived);
+                }
                 true
             }
-            // The heads cover the events that exist. A gap is for readers to report.
-            ReadStep::Gap(_) | ReadStep::Interrupted(_) | ReadStep::RolledBack(_) => true,
+            ReadStep::Interrupted(_) | ReadStep::RolledBack(_) => true,
         };
         if !is_on_track {
             return Ok(false);
@@ -92,16 +110,10 @@ struct Indexer<'a> {
     key_field: &'a str,
     epoch: &'a Epoch,
     indexed_through: EntryId,
-    /// Where unarchived events were missing. An archiver that had read them already may still commit them.
-    skipped: Option<IdRange>,
+    missing: MissingEvents,
 }
 
 impl Indexer<'_> {
-    fn note_skipped(&mut self, range: IdRange) {
-        let earlier = self.skipped.unwrap_or(range);
-        self.skipped = Some(IdRange::new(earlier.after.min(range.after), earlier.through.max(range.through)));
-    }
-
     async fn add_events(&mut self, events: &[Event]) -> Result<bool> {
         for events in events.chunks(EVENTS_PER_CALL) {
             if !self.add(events, events[events.len() - 1].entry()).await? {
@@ -120,11 +132,14 @@ impl Indexer<'_> {
         if range.is_empty() {
             return Ok(true);
         }
-        let skipped = self.skipped.unwrap_or_default();
-        let skipped = IdRange::new(skipped.after.max(range.after), skipped.through.min(range.through));
-        match self.live.add_to_key_heads(self.key_field, self.epoch, range, skipped, events).await? {
+        let missing = MissingEvents {
+            unarchived: self.missing.unarchived.within(range),
+            all: self.missing.all.within(range),
+        };
+        match self.live.add_to_key_heads(self.key_field, self.epoch, range, missing, events).await? {
             Some(reached) if reached >= through => {
                 self.indexed_through = reached;
+                self.missing.all.after = self.missing.all.after.max(reached);
                 Ok(true)
             }
             _ => Ok(false),

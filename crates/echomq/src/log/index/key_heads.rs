@@ -4,42 +4,62 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::catch_up::catch_up_key_heads;
+use super::catch_up::{advance_key_heads, catch_up_key_heads};
 use super::cold_keys::last_archived_id_of_key;
-use crate::log::read::KeyPlan;
+use crate::log::read::{KeyPlan, PlannedRead};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::id::{EntryId, IdRange};
 use crate::model::policy::Policy;
-use crate::storage::archive::Filter;
 use crate::storage::live::{KeyHead, no_key_field};
 use crate::storage::sync::{StorageView, StreamStorage, observe_after, policy_in_force};
 
 /// Up to this many events that the heads have not reached are cheaper to search than to take in.
 const FEW_EVENTS: u64 = 64;
 
-pub(crate) struct LastOfKey {
+/// All that it takes to read one key's events, as they are now.
+pub(crate) struct KeyLookup {
     pub(crate) key_field: String,
     /// The id of the key's last event, even if that event is no longer kept.
-    pub(crate) id: Option<EntryId>,
+    pub(crate) last_id: Option<EntryId>,
+    /// Every event that was appended before the lookup began lies at or before this id.
+    pub(crate) through: EntryId,
+    pub(crate) read: Arc<PlannedRead>,
 }
 
-pub(crate) async fn last_id_of_key(storage: &Arc<StreamStorage>, key: &[u8]) -> Result<LastOfKey> {
-    let view = observe_after(storage, EntryId::MAX).await?;
+/// It asks nothing of the store unless the key is cold, or the stream needs reconciling.
+pub(crate) async fn look_up_key(storage: &Arc<StreamStorage>, key: &[u8]) -> Result<KeyLookup> {
+    let mut view = observe_after(storage, EntryId::MAX).await?;
     let key_field = key_field(storage, &view).await?;
+    let key = Bytes::copy_from_slice(key);
+    let top = view.top();
     // A stream that a pattern covers need not exist yet, and looking a key up must not make it.
     if !view.live_state.exists && !view.has_history() && view.policy().is_none() {
-        return Ok(LastOfKey { key_field, id: None });
+        let read = Arc::new(PlannedRead { plan: KeyPlan::searching_all(&key_field, key), view });
+        return Ok(KeyLookup { key_field, last_id: None, through: top, read });
     }
-    let head = storage.live.key_head(&key_field, key).await?;
-    let is_current = view.live_state.meta_is_current && head.indexed_through >= view.top();
-    let head = if is_current { Some(head) } else { caught_up_head(storage, &key_field, key).await? };
-    let id = match head {
-        Some(head) if head.cold_through.is_some() => {
-            last_archived_id_of_key(storage, &key_field, key).await?
+
+    let mut head = storage.live.key_head(&key_field, &key).await?;
+    let is_in_sync = view.live_state.meta_is_current && !has_unpublished_events(&view);
+    if !view.live_state.meta_is_current || head.indexed_through < top {
+        let caught_up =
+            if is_in_sync { advance_key_heads(storage).await } else { catch_up_key_heads(storage).await };
+        if is_allowed(caught_up)? {
+            view = observe_after(storage, EntryId::MAX).await?;
+            head = storage.live.key_head(&key_field, &key).await?;
         }
-        head => head.and_then(|head| head.ids.last().copied()),
-    };
-    Ok(LastOfKey { key_field, id })
+    }
+
+    if head.cold_through.is_some() {
+        let last_id = last_archived_id_of_key(storage, &key_field, &key).await?;
+        head.ids.extend(last_id);
+        head.unlisted = vec![IdRange::new(EntryId::MIN, last_id.unwrap_or_default())];
+    }
+    Ok(KeyLookup {
+        last_id: head.ids.last().copied(),
+        through: head.indexed_through.max(top).max(head.ids.last().copied().unwrap_or_default()),
+        read: Arc::new(PlannedRead { plan: plan_from_head(&view, &key_field, key, head), view }),
+        key_field,
+    })
 }
 
 async fn key_field(storage: &StreamStorage, view: &StorageView) -> Result<String> {
@@ -56,26 +76,26 @@ pub(crate) async fn plan_key_read(
     key: &Bytes,
 ) -> Result<KeyPlan> {
     let key_field = &*key_field(storage, view).await?;
-    let search = Filter::Key { field: key_field.into(), key: key.clone() };
     if storage.live.connector.is_offline() || !view.live_state.meta_is_current {
-        return Ok(KeyPlan { search, listed_range: IdRange::default(), listed_ids: Arc::new([]) });
+        return Ok(KeyPlan::searching_all(key_field, key.clone()));
     }
-
     let mut head = storage.live.key_head(key_field, key).await?;
-    if is_worth_catching_up(storage, view, &head).await? {
-        head = caught_up_head(storage, key_field, key).await?.unwrap_or(head);
+    if is_worth_catching_up(storage, view, &head).await? && is_allowed(catch_up_key_heads(storage).await)? {
+        head = storage.live.key_head(key_field, key).await?;
     }
+    Ok(plan_from_head(view, key_field, key.clone(), head))
+}
 
-    let mut listed_range = IdRange::new(head.cold_through.unwrap_or_default(), head.indexed_through);
-    if let Some(oldest_listed) = head.ids.first().filter(|_| head.has_older_ids) {
-        listed_range.after = oldest_listed.before();
-    }
+fn has_unpublished_events(view: &StorageView) -> bool {
+    view.manifest.last_archived_id() > view.live_state.last_archived_id()
+}
+
+fn plan_from_head(view: &StorageView, key_field: &str, key: Bytes, mut head: KeyHead) -> KeyPlan {
     // Until a failover has been repaired, the heads may have passed over events that only the archive has.
-    let published_through = view.live_state.last_archived_id();
-    if view.manifest.last_archived_id() > published_through {
-        listed_range.through = listed_range.through.min(published_through);
+    if has_unpublished_events(view) {
+        head.indexed_through = head.indexed_through.min(view.live_state.last_archived_id());
     }
-    Ok(KeyPlan { search, listed_range, listed_ids: head.ids.into() })
+    KeyPlan::from_head(key_field, key, head)
 }
 
 async fn is_worth_catching_up(storage: &StreamStorage, view: &StorageView, head: &KeyHead) -> Result<bool> {
@@ -86,15 +106,11 @@ async fn is_worth_catching_up(storage: &StreamStorage, view: &StorageView, head:
     Ok(unindexed > FEW_EVENTS)
 }
 
-/// Returns `None` for a read-only user, who must search whatever the heads have not reached.
-async fn caught_up_head(
-    storage: &Arc<StreamStorage>,
-    key_field: &str,
-    key: &[u8],
-) -> Result<Option<KeyHead>> {
-    match catch_up_key_heads(storage).await {
-        Ok(()) => storage.live.key_head(key_field, key).await.map(Some),
-        Err(error) if error.kind() == ErrorKind::Denied => Ok(None),
+/// Returns false for a read-only user, who must search whatever the heads have not reached.
+fn is_allowed(catching_up: Result<()>) -> Result<bool> {
+    match catching_up {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::Denied => Ok(false),
         Err(error) => Err(error),
     }
 }

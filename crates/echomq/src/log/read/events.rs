@@ -13,7 +13,7 @@ use super::start::start_read;
 use super::task::{ReadStep, ReadTask};
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
-use crate::model::id::{Direction, EventId, Gap, IdRange, Window};
+use crate::model::id::{Direction, EntryId, EventId, Gap, IdRange, Window};
 use crate::storage::sync::{self, StorageView, StreamStorage};
 
 /// Past this many, the gaps that a read has passed are no longer listed.
@@ -88,6 +88,7 @@ impl Events {
     }
 
     /// Only the events with this value in the stream's [key field](crate::Policy::key_field), found without a scan.
+    /// A gap stops it only if the key may have had events there.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.query.key = Some(Bytes::copy_from_slice(key.as_ref()));
         self
@@ -110,6 +111,18 @@ impl Events {
     /// Starts after the place that [`save_cursor`](Self::save_cursor) last saved under this name, if it has.
     pub fn cursor(mut self, name: impl Into<String>) -> Self {
         self.query.cursor = Some(name.into());
+        self
+    }
+
+    /// Starts after an event that an earlier read gave, such as the last one that a read model has stored.
+    /// With `None` it starts at the beginning, and fails if that has expired.
+    ///
+    /// If the log no longer has that event, as after a failover, that is a gap with the cause
+    /// [`RolledBack`](crate::GapCause::RolledBack). A window that merely starts after it cannot tell.
+    pub fn resume_after(mut self, last: impl Into<Option<EventId>>) -> Self {
+        let last = last.into();
+        self.query.resumes = last.is_some();
+        self.query.window.after = Some(last.map_or(EntryId::MIN, EventId::entry));
         self
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use futures::TryStreamExt;
 
 use super::holes::{EntryCount, HoleFinder};
-use super::key_plan::KeyPlan;
+use super::key_plan::{KeyPlan, PlannedRead};
 use super::progress::Progress;
 use super::query::Query;
 use super::rollback::{LastGiven, LiveRun, Whereabouts, overtaken_by_repair};
@@ -18,7 +18,7 @@ use super::seam::{self, PageEnd};
 use super::task::{ReadOutput, ReadStep};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
-use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange};
+use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange, Window};
 use crate::model::retry::Retry;
 use crate::storage::archive::{Filter, Scan};
 use crate::storage::live::{CountMark, FollowerDoorbell, LivePage, LiveState, PageSize};
@@ -34,6 +34,8 @@ pub(crate) struct Reader {
     storage: Arc<StreamStorage>,
     query: Query,
     key_plan: Option<KeyPlan>,
+    /// Whether it reads archived events from the server for as long as that has them all.
+    spares_store: bool,
     output: ReadOutput,
 
     view: StorageView,
@@ -84,24 +86,53 @@ impl Reader {
         let end_of_log =
             if query.follow { EntryId::MAX } else { view.top().max(view.manifest.last_gap_end()) };
         let range = IdRange::new(after, query.window.through.min(end_of_log));
+        let progress = Progress::new(range, query.direction, query.limit, start.is_none());
         let mut reader = Self {
             entry_count: mark.map(EntryCount::starting_at),
-            holes: HoleFinder::default(),
             last_given,
+            mark,
+            ..Self::new(storage, query, output, view, progress)
+        };
+        reader.check_last_given(&reader.view.clone()).await?;
+        Ok(reader)
+    }
+
+    pub(super) fn planned(
+        storage: Arc<StreamStorage>,
+        planned: &PlannedRead,
+        range: IdRange,
+        output: ReadOutput,
+    ) -> Self {
+        let query = Query::of(Window::between(range.after, range.through));
+        let progress = Progress::new(range, Direction::Forward, None, false);
+        let reader = Self::new(storage, query, output, planned.view.clone(), progress);
+        Self { key_plan: Some(planned.plan.clone()), spares_store: true, ..reader }
+    }
+
+    fn new(
+        storage: Arc<StreamStorage>,
+        query: Query,
+        output: ReadOutput,
+        view: StorageView,
+        progress: Progress,
+    ) -> Self {
+        Self {
+            key_plan: None,
+            spares_store: false,
+            mark: None,
+            entry_count: None,
+            holes: HoleFinder::default(),
+            last_given: None,
             live_run: None,
             accepted_gaps: Vec::new(),
-            progress: Progress::new(range, query.direction, query.limit, start.is_none()),
-            doorbell: FollowerDoorbell::new(&storage.live),
             page_size: PageSize::for_entries_of(view.live_state.end_entry_bytes),
-            key_plan: None,
+            doorbell: FollowerDoorbell::new(&storage.live),
             storage,
             query,
             output,
             view,
-            mark,
-        };
-        reader.check_last_given(&reader.view.clone()).await?;
-        Ok(reader)
+            progress,
+        }
     }
 
     pub(super) fn view(&self) -> &StorageView {
@@ -139,9 +170,13 @@ impl Reader {
         let known_gaps = self.view.manifest.missing_ranges().chain(self.holes.gap(&self.view));
         let (gaps, range) = self.progress.reach_gaps(known_gaps);
         for gap in gaps {
-            if !self.is_accepted(&gap).await {
+            if self.is_concerned_by(&gap) && !self.is_accepted(&gap).await {
                 self.notify(ReadStep::Gap(gap)).await;
             }
+        }
+        if let Some(front) = self.front_without_key(range) {
+            self.progress.pass(front);
+            return Ok(());
         }
         let (range, filter) = match (&self.key_plan, &self.query.ids) {
             (Some(plan), _) => plan.next_part(range, self.progress.direction),
@@ -152,7 +187,8 @@ impl Reader {
             return Ok(());
         }
 
-        let seam = self.view.manifest.last_archived_id();
+        let is_all_live = self.spares_store && seam::server_has_all_after(&self.view, range.after);
+        let seam = if is_all_live { EntryId::MIN } else { self.view.manifest.last_archived_id() };
         let front_is_archived = match self.progress.direction {
             Direction::Forward => range.after < seam,
             Direction::Reverse => range.through <= seam,
@@ -165,7 +201,39 @@ impl Reader {
             self.progress.pass(live_range);
             return Ok(());
         }
-        self.read_live(live_range, filter).await
+        self.read_live(self.first_page_of(live_range, &filter), filter).await
+    }
+
+    /// A read of one key goes on past a gap in which that key cannot have had an event.
+    fn is_concerned_by(&self, gap: &Gap) -> bool {
+        let missed = IdRange::new(gap.after, gap.through).within(self.progress.remaining);
+        self.key_plan.as_ref().is_none_or(|plan| plan.may_have_events_in(missed))
+    }
+
+    /// Returns the front of `range`, if neither tier need be asked about it.
+    fn front_without_key(&self, range: IdRange) -> Option<IdRange> {
+        let plan = self.key_plan.as_ref().filter(|_| self.spares_store)?;
+        // The manifest lists the gaps before the seam. After it, only the server shows whether unseen events are missing.
+        let gaps_known_through = self.view.manifest.last_archived_id().max(range.after);
+        let through = plan.no_event_through(range.after).min(plan.no_unseen_through(gaps_known_through));
+        Some(IdRange::new(range.after, through.min(range.through))).filter(|front| !front.is_empty())
+    }
+
+    /// Entries that are read by their ids come in one reply, so a range must not hold too many of those.
+    fn first_page_of(&self, range: IdRange, filter: &Filter) -> IdRange {
+        let (Filter::Ids(ids), Some(_)) = (filter, &self.key_plan) else {
+            return range;
+        };
+        let mut in_range = ids.iter().filter(|id| range.contains(**id));
+        let most = self.page_size.entries();
+        match self.progress.direction {
+            Direction::Forward => {
+                in_range.nth(most).map_or(range, |next| IdRange::new(range.after, next.before()))
+            }
+            Direction::Reverse => {
+                in_range.nth_back(most).map_or(range, |next| IdRange::new(*next, range.through))
+            }
+        }
     }
 
     /// If the store cannot say, the gap is reported, which is the safe side to err on.
@@ -226,6 +294,13 @@ impl Reader {
                 return self.adopt_view(view).await;
             }
             self.view.live_state = live_state;
+        }
+
+        // A trim has taken some of these archived events meanwhile, so the next step reads them from the archive.
+        if range.after < self.view.manifest.last_archived_id()
+            && !seam::server_has_all_after(&self.view, range.after)
+        {
+            return Ok(());
         }
 
         // A page that stops short of the end covers only the ids as far as its last entry.
@@ -358,11 +433,14 @@ impl Reader {
                 return self.renew_view_after(EntryId::MIN).await;
             }
         }
+        let is_concerned = self.is_concerned_by(&gap);
         // In reverse, the page comes before the gap. Going forward it comes after, and the next step reads it again.
         if self.progress.is_reverse() {
             self.give(page).await;
         }
-        self.notify(ReadStep::Gap(gap)).await;
+        if is_concerned {
+            self.notify(ReadStep::Gap(gap)).await;
+        }
         self.entry_count = None;
         let removed_through = self.view.live_state.removed_through();
         self.progress.pass(IdRange::new(range.after, removed_through.min(range.through)));

@@ -47,6 +47,18 @@ pub(super) fn needs_newer_manifest(view: &StorageView, after: EntryId, mark: Opt
     after < live_state.last_archived_id() && server_may_lack_some
 }
 
+/// Returns whether the server surely has every event after `after`, even those that are archived.
+pub(super) fn server_has_all_after(view: &StorageView, after: EntryId) -> bool {
+    let live_state = &view.live_state;
+    let is_in_sync =
+        live_state.meta_is_current && view.manifest.last_archived_id() <= live_state.last_archived_id();
+    let last_missing = live_state.absent_through.max(live_state.max_deleted_id).max(live_state.last_gap_end);
+    is_in_sync
+        && after >= last_missing
+        && !live_state.may_have_holes
+        && !may_be_trimmed_after(live_state, after, &[])
+}
+
 /// Returns the entries after `after` that have left the server, and are neither archived nor a recorded gap.
 ///
 /// `from_oldest_kept` says that the reader asked only for what is kept, and has been given nothing yet.

@@ -2,13 +2,26 @@
 
 use std::sync::Arc;
 
+use super::key_plan::PlannedRead;
 use super::query::Query;
 use super::reader::Reader;
 use super::task::{ReadOutput, ReadStep, ReadTask};
 use crate::log::index::plan_key_read;
 use crate::model::error::Result;
+use crate::model::id::IdRange;
 use crate::model::retry::Retry;
 use crate::storage::sync::StreamStorage;
+
+/// Reads one key's events in a range, by a plan that has been made already.
+pub(crate) fn start_planned_read(
+    storage: &Arc<StreamStorage>,
+    planned: &PlannedRead,
+    range: IdRange,
+) -> ReadTask {
+    ReadTask::spawn(storage.name(), |output| {
+        Reader::planned(Arc::clone(storage), planned, range, output).run()
+    })
+}
 
 pub(crate) fn start_read(storage: &Arc<StreamStorage>, query: Query) -> ReadTask {
     ReadTask::spawn(storage.name(), |output| read(Arc::clone(storage), query, output))

@@ -9,12 +9,13 @@ use futures::future::BoxFuture;
 use super::appended::Appended;
 use super::durability::Durability;
 use crate::log::Log;
-use crate::model::error::{Result, error};
+use crate::model::error::{ErrorKind, Result, error};
 use crate::model::event::NewEvent;
 use crate::model::id::{EntryId, EventId};
 use crate::storage::live::{ExpectedHead, Extras, OnceToken, PendingAppend, ProgressStep};
 
 const DEFAULT_ONCE_WINDOW: Duration = Duration::from_secs(600);
+const CAUSE_FIELD: &str = "caused_by";
 
 /// An append that is sent when it is awaited. It lands once and whole, or not at all.
 ///
@@ -52,6 +53,33 @@ impl<T> Append<T> {
         self
     }
 
+    /// Returns another append with the same options, for these events.
+    pub(crate) fn for_events(&self, events: Vec<NewEvent>) -> Self {
+        let pending = PendingAppend { events, extras: self.pending.extras.clone() };
+        Self { log: Arc::clone(&self.log), pending, waits: self.waits.clone(), output: self.output }
+    }
+
+    /// Returns the ids that its once token first got, if it has one that has been used. It appends nothing.
+    pub(crate) async fn ids_if_repeat(&self) -> Result<Option<T>> {
+        if self.pending.extras.as_ref().is_none_or(|extras| extras.once.is_none()) {
+            return Ok(None);
+        }
+        // The server looks at the token first. If that is new, this expectation keeps the rest from being written.
+        match self.for_events(Vec::new()).expect(EventId::from(EntryId::MAX)).outcome().await {
+            Ok(appended) => Ok(Some(appended.ids)),
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns an event as this append would write it. If it acks several events, the first counts as the cause.
+    pub(crate) fn with_cause(&self, event: NewEvent) -> NewEvent {
+        match self.pending.acks().first() {
+            Some(cause) if event.get(CAUSE_FIELD).is_none() => event.field(CAUSE_FIELD, cause.id.to_string()),
+            _ => event,
+        }
+    }
+
     /// Fails with `Conflict` unless this is the last id ever appended, or `None` and there has been none.
     pub fn expect(self, top: impl Into<Option<EventId>>) -> Self {
         self.with_extras(|extras| extras.expected_top = Some(expected_id(top)))
@@ -59,6 +87,8 @@ impl<T> Append<T> {
 
     /// Fails with `Conflict` unless this is the last event with this key, or `None` and there is none.
     /// It may be given for several keys, and needs a [key field](crate::Policy::key_field).
+    ///
+    /// It does not add that field to the events. A [command](crate::Entities::command_all) does.
     pub fn expect_key(self, key: impl AsRef<[u8]>, head: impl Into<Option<EventId>>) -> Self {
         let head = ExpectedHead { key: key.as_ref().to_vec(), id: expected_id(head) };
         self.with_extras(|extras| extras.expected_heads.push(head))
@@ -101,13 +131,17 @@ impl<T> Append<T> {
     /// assert_eq!(second.ids, first.ids);
     /// # Ok(()) }
     /// ```
-    pub async fn outcome(self) -> Result<Appended<T>> {
+    pub async fn outcome(mut self) -> Result<Appended<T>> {
+        if !self.pending.acks().is_empty() {
+            let events = std::mem::take(&mut self.pending.events);
+            self.pending.events = events.into_iter().map(|event| self.with_cause(event)).collect();
+        }
         let Self { log, pending, waits, output } = self;
         let landed =
             log.appender.append(pending, &waits).await.map_err(|error| error.at(log.storage.name()))?;
         let ids = output(landed.ids)
             .ok_or_else(|| error!(Conflict, "that token was first used for a batch of another size"))?;
-        Ok(Appended { ids, repeat: landed.repeat })
+        Ok(Appended { ids, repeat: landed.repeat, lacks_key_field: landed.notes.has_unkeyed_event })
     }
 }
 

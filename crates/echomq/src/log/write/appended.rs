@@ -11,4 +11,7 @@ pub struct Appended<T> {
     /// This is set if the [once token](crate::Append::once) had been used, so that nothing was appended.
     /// The ids are then those of the first append.
     pub repeat: Option<Repeat>,
+    /// Whether it [expected a key's head](crate::Append::expect_key), and has an event without the key field.
+    /// No entity loads such an event, so that is most often a mistake. It is also logged as a warning.
+    pub lacks_key_field: bool,
 }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::durability::{Durability, DurabilityWaiter};
 use super::limits;
 use super::writer::Writer;
-use crate::log::index::{catch_up_key_heads, restore_cold_keys};
+use crate::log::index::{advance_key_heads, catch_up_key_heads, restore_cold_keys};
 use crate::model::error::Result;
 use crate::model::id::{BrandedId, EventId, Minter};
 use crate::model::retry::Retry;
-use crate::storage::live::{Outcome, PendingAppend, Repeat};
+use crate::storage::live::{LandingNotes, Outcome, PendingAppend, Repeat};
 use crate::storage::sync::StreamStorage;
 
 pub(crate) struct Appender {
@@ -27,6 +27,7 @@ pub(crate) struct Landed {
     pub(crate) ids: Vec<EventId>,
     pub(crate) jobs: Vec<LandedJob>,
     pub(crate) repeat: Option<Repeat>,
+    pub(crate) notes: LandingNotes,
 }
 
 pub(crate) struct LandedJob {
@@ -62,14 +63,26 @@ impl Appender {
             let written = self.writer.submit(append, bytes).await?;
             append = written.append;
             match written.outcome {
-                Outcome::Landed { ids, duplicate_jobs, repeat } => {
+                Outcome::Landed { ids, notes, repeat } => {
                     for &durability in waits {
                         Box::pin(self.durability.wait(durability, &written.batch)).await?;
                     }
-                    return Ok(Landed { ids, jobs: landed_jobs(&append, &duplicate_jobs), repeat });
+                    if notes.has_unkeyed_event {
+                        tracing::warn!(
+                            stream = %self.storage.name(),
+                            "an append expected a key's head, but has an event without the key field, which no \
+                             entity will load; add that field, or use a command"
+                        );
+                    }
+                    return Ok(Landed {
+                        ids,
+                        jobs: landed_jobs(&append, &notes.duplicate_jobs),
+                        repeat,
+                        notes,
+                    });
                 }
                 Outcome::Refused(error) => return Err(error),
-                Outcome::HeadsBehind => Box::pin(catch_up_key_heads(&self.storage)).await?,
+                Outcome::HeadsBehind => Box::pin(advance_key_heads(&self.storage)).await?,
                 // That gives the stream its pattern's key field, or fails for want of one.
                 Outcome::NoKeyField => Box::pin(catch_up_key_heads(&self.storage)).await?,
                 Outcome::ColdKeys => {

@@ -2,8 +2,8 @@
 
 use crate::model::error::{Result, error};
 use crate::model::event::NewEvent;
-use crate::model::keys::StreamKeys;
-use crate::storage::live::{Extras, JobRow, PendingAppend};
+use crate::model::keys::{StreamKeys, StreamName};
+use crate::storage::live::{Extras, JobRef, JobRow, PendingAppend};
 
 const MAX_NAME_BYTES: usize = 1024;
 /// The server keeps each token's fingerprint among the tokens, under this prefix.
@@ -11,7 +11,7 @@ const RESERVED_TOKEN_PREFIX: &str = "~fingerprint:";
 
 /// Returns the append's size in bytes, if it may be sent.
 pub(super) fn check(append: &PendingAppend, stream: &StreamKeys) -> Result<usize> {
-    let count = append.events.len() + append.jobs().len();
+    let count = append.item_count();
     if count > NewEvent::MAX_BATCH_LEN {
         return Err(error!(Invalid, "a batch of {count} is past the limit of 10,000"));
     }
@@ -28,7 +28,13 @@ pub(super) fn check(append: &PendingAppend, stream: &StreamKeys) -> Result<usize
     }
     for job in append.jobs() {
         check_job(job, stream)?;
-        bytes += job.payload.len();
+        bytes += job.payload.len() + job.key.as_ref().map_or(0, String::len);
+    }
+    if stream.name.queue().is_none() && !append.job_changes().is_empty() {
+        return Err(error!(Invalid, "a raw key is in no queue, so it has no jobs to change"));
+    }
+    for ack in append.acks() {
+        check_ack(&ack.member.stream.name, &stream.name)?;
     }
 
     if bytes > NewEvent::MAX_BATCH_BYTES {
@@ -69,10 +75,29 @@ fn check_names(extras: &Extras) -> Result<()> {
     if token.into_iter().chain(counter).any(|name| name.is_empty() || name.len() > MAX_NAME_BYTES) {
         return Err(error!(Invalid, "a token or a counter's name must be 1 to {MAX_NAME_BYTES} bytes"));
     }
+    let new_keys = extras.jobs.iter().filter_map(|job| job.key.as_ref());
+    let changed_keys = extras.job_changes.iter().filter_map(|change| match &change.job {
+        JobRef::Key(key) => Some(key),
+        JobRef::Id(_) => None,
+    });
+    if new_keys.chain(changed_keys).any(|key| key.is_empty() || key.len() > MAX_NAME_BYTES) {
+        return Err(error!(Invalid, "a job's key must be 1 to {MAX_NAME_BYTES} bytes"));
+    }
     if token.is_some_and(|token| token.starts_with(RESERVED_TOKEN_PREFIX)) {
         return Err(error!(Invalid, "a token must not start with {RESERVED_TOKEN_PREFIX:?}"));
     }
     Ok(())
+}
+
+/// One script can touch both streams only if they lie in one slot of a cluster, and a queue's keys always do.
+fn check_ack(cause: &StreamName, target: &StreamName) -> Result<()> {
+    if cause == target || (cause.queue().is_some() && cause.queue() == target.queue()) {
+        return Ok(());
+    }
+    Err(error!(
+        Invalid,
+        "an append cannot ack an event of {cause}, since the two streams are not in one queue"
+    ))
 }
 
 fn check_job(job: &JobRow, stream: &StreamKeys) -> Result<()> {

@@ -23,4 +23,5 @@ mod writer;
 pub use append::Append;
 pub use appended::Appended;
 pub(super) use appender::Appender;
+pub(crate) use appender::Landed;
 pub use durability::Durability;

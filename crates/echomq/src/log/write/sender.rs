@@ -18,7 +18,7 @@ use crate::model::history::{CommitNumber, Epoch};
 use crate::model::id::{EntryId, Minter};
 use crate::model::retry::{Retry, too_busy};
 use crate::storage::live::{Batch, BatchId, Outcome, PendingAppend, Receipt};
-use crate::storage::sync::{StorageView, StreamStorage, reconcile};
+use crate::storage::sync::{StorageView, StreamStorage, reconcile, view_if_server_is_ahead};
 use crate::valkey::{ConnectionId, SharedConnection};
 
 /// How long an append with no expectation waits for the store before it goes on without it.
@@ -278,6 +278,16 @@ impl BatchSender {
         let unanswered_try = flight.unanswered_try.as_ref();
         let tried_another_server =
             unanswered_try.is_some_and(|tried| !tried.server.is_same_process(&connection.server));
+        if !tried_another_server
+            && let Some(view) = view_if_server_is_ahead(&self.storage).await?
+            && view.live_state.connection == connection.id
+        {
+            return Ok(Reconciled {
+                connection: connection.id,
+                reached_store: true,
+                epoch: view.live_state.epoch,
+            });
+        }
         let view = if tried_another_server || flight.batch.has_expectations() {
             reconcile(&self.storage).await?
         } else {

@@ -154,7 +154,7 @@ impl Gathered {
         if caller.answer.is_closed() {
             return;
         }
-        self.items += (append.events.len() + append.jobs().len()).max(1);
+        self.items += append.item_count().max(1);
         self.bytes += caller.room.num_permits();
         self.appends.push(append);
         self.callers.push(caller);

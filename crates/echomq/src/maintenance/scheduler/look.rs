@@ -67,6 +67,7 @@ pub(super) struct Recollection {
     /// Whether the store is known to have a volume for it, or the server to have had its state.
     pub(super) may_have_history: bool,
     pub(super) positions_checked_at: Option<Instant>,
+    pub(super) are_positions_held_back: bool,
     /// The commit as of the last search for orphans, or as of the first look.
     pub(super) orphans_searched_at: Option<CommitNumber>,
     /// Whether a sweep has failed since then, and so may have left one.
@@ -362,7 +363,11 @@ impl Look {
 
     fn positions_unchecked_for(&self, now: &LastLook) -> Option<Duration> {
         match self.recollection.positions_checked_at {
-            Some(checked_at) if checked_at > now.positions_moved_at => None,
+            Some(checked_at)
+                if checked_at > now.positions_moved_at && !self.recollection.are_positions_held_back =>
+            {
+                None
+            }
             Some(checked_at) => Some(now.time - checked_at),
             None => Some(Duration::MAX),
         }

@@ -18,8 +18,8 @@ use crate::model::error::Result;
 use crate::model::token::Token;
 use crate::storage::live::{AcceptedGapsNote, Lease};
 use crate::storage::sync::{
-    AbsentStream, StorageView, StreamStorage, SyncStatus, apply_patterns, have_positions_moved, observe,
-    publish, save_positions,
+    AbsentStream, StorageView, StreamStorage, SyncStatus, apply_patterns, observe, publish,
+    save_positions_if_moved,
 };
 
 /// A lease lasts for this many ticks, within the two limits below.
@@ -33,6 +33,8 @@ const TAIL_BUFFER_BYTES: usize = 96 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Worked {
     Done,
+    /// It is done, but the positions must be checked again even if no group moves.
+    PositionsHeldBack,
     /// Another archiver has the lease.
     LeftToRival,
     /// The stream is trimmed too fast for a sweep.
@@ -122,12 +124,10 @@ impl Worker {
                     return Ok(Worked::Done);
                 }
             }
-            if request.check_positions && have_positions_moved(storage, &view).await? {
-                save_positions(storage).await?;
-            }
+            let are_held_back = request.check_positions && save_positions_if_moved(storage, &view).await?;
             let find_orphans = request.find_orphans;
             VolumeMaintenance { find_orphans, ..self.settings.volume_maintenance }.run(storage).await?;
-            Ok(Worked::Done)
+            Ok(if are_held_back { Worked::PositionsHeldBack } else { Worked::Done })
         };
         self.under_lease(storage, Lease::Tidying, tidy).await
     }

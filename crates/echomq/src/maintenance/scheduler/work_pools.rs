@@ -208,11 +208,14 @@ impl WorkPools {
 
         watched.small_tidying_since = None;
         let request = end(&mut watched.tidying, &watched.stream, &outcome, &self.settings);
-        let Some(request) = request.filter(|_| matches!(outcome, Ok(Worked::Done))) else {
+        let Some(request) =
+            request.filter(|_| matches!(outcome, Ok(Worked::Done | Worked::PositionsHeldBack)))
+        else {
             return;
         };
         if request.check_positions {
             recollection.positions_checked_at = Some(began);
+            recollection.are_positions_held_back = matches!(outcome, Ok(Worked::PositionsHeldBack));
         }
         if request.find_orphans {
             recollection.orphans_searched_at = recollection.last_look.map(|last| last.commit);
@@ -250,7 +253,7 @@ fn end<Request: Copy>(
     work.last = Some((request, now));
     work.paused_until = match outcome {
         Ok(Worked::LeftToRival) => Some(now + settings.tick),
-        Ok(Worked::Done | Worked::NeedsTailReader) => {
+        Ok(Worked::Done | Worked::PositionsHeldBack | Worked::NeedsTailReader) => {
             work.failures.note_success(stream);
             None
         }

@@ -5,7 +5,8 @@ use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 use serde_json::Error;
 
-use super::field::{JSON_MARKER, WHOLE_VALUE};
+use super::buffered_text::decode_with_text_parsed;
+use super::field::{Field, JSON_MARKER, WHOLE_VALUE};
 use super::stored::Event;
 use crate::model::error::error;
 
@@ -13,23 +14,34 @@ impl Event {
     /// Reads the fields as a serde type. It undoes [`NewEvent::encode`](crate::NewEvent::encode), and it
     /// parses plain text where the type asks for a number, a boolean or a structure.
     pub fn decode<T: DeserializeOwned>(&self) -> crate::model::error::Result<T> {
-        decode(self).map_err(|cause| {
+        let decoded = decode(self, &[]).or_else(|error| {
+            let attempt = |parsed_indexes: &[usize]| decode(self, parsed_indexes);
+            decode_with_text_parsed(&self.own_fields(self.json_marker()).collect::<Vec<_>>(), &error, attempt)
+                .ok_or(error)
+        });
+        decoded.map_err(|cause| {
             error!(Invalid, "event {} is not a {}: {cause}", self.id(), std::any::type_name::<T>())
                 .caused_by(cause)
         })
     }
+
+    /// A plain entry shows its marker among its fields, and the caller's type knows nothing of that.
+    fn own_fields<'a>(&'a self, marker: Option<&'a [u8]>) -> impl Iterator<Item = Field<'a>> {
+        let branded = self.id().branded().is_some();
+        self.fields_marked_by(marker).filter(move |field| branded || field.name != JSON_MARKER)
+    }
 }
 
-fn decode<T: DeserializeOwned>(event: &Event) -> Result<T, Error> {
+/// The fields at `parsed_indexes` are taken for JSON, though they are not marked so.
+fn decode<T: DeserializeOwned>(event: &Event, parsed_indexes: &[usize]) -> Result<T, Error> {
     let marker = event.json_marker();
-    let branded = event.id().branded().is_some();
-    // A plain entry shows its marker among its fields, and the caller's type knows nothing of that.
-    let mut fields = event.fields_marked_by(marker).filter(|field| branded || field.name != JSON_MARKER);
+    let mut fields = event.own_fields(marker);
     if marker == Some(WHOLE_VALUE) {
         return serde_json::from_slice(fields.next().map_or(b"", |field| field.value));
     }
-    let members = fields.map(|field| {
-        (Value { bytes: field.name, json: false }, Value { bytes: field.value, json: field.json })
+    let members = fields.enumerate().map(|(index, field)| {
+        let json = field.json || parsed_indexes.contains(&index);
+        (Value { bytes: field.name, json: false }, Value { bytes: field.value, json })
     });
     T::deserialize(Fields(MapDeserializer::new(members)))
 }

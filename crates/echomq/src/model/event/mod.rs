@@ -1,5 +1,6 @@
 //! Events as they are written and as they are read, and the mapping between fields and the wire.
 
+mod buffered_text;
 mod decode;
 mod field;
 mod json;

@@ -7,8 +7,14 @@ use serde_json::value::RawValue;
 
 use super::field::{Field, JSON_MARKER, WHOLE_VALUE, needs_escape};
 use super::json::{self, bad_json};
+use super::page::Span;
+use super::page_builder::PageBuilder;
+use super::stored::Event;
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, EventId};
+
+/// This is at the start of 2025, so it can be branded.
+const EXAMPLE_ID: EntryId = EntryId::new(1_735_689_600_000, 0);
 
 /// An event to append: ordered fields, and perhaps an id of the caller's choice.
 ///
@@ -141,6 +147,32 @@ impl NewEvent {
             return Err(error!(Invalid, "no event can have the id 0-0"));
         }
         Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&[u8]> {
+        self.fields().find(|field| field.name == name.as_bytes()).map(|field| field.value)
+    }
+
+    /// Returns the event as a read will give it, under a made-up id.
+    pub(crate) fn as_stored(&self, branded: bool) -> Result<Event> {
+        let id = EventId::new(EXAMPLE_ID, branded);
+        let mut page = PageBuilder::default();
+        let mut buffer = Vec::new();
+        let mut add_pair = |name: &[u8], value: &[u8]| {
+            page.pair(Span::push(&mut buffer, name), Span::push(&mut buffer, value));
+        };
+        if let Some(brand) = id.branded() {
+            add_pair(b"id", &brand.to_bytes());
+        }
+        for (name, value) in self.wire_fields(branded) {
+            add_pair(&name.concat(), value);
+        }
+        let mut marker_value = Vec::new();
+        if let Some(marker_name) = self.wire_marker(branded, &mut marker_value) {
+            add_pair(marker_name, &marker_value);
+        }
+        page.entry(id);
+        Ok(page.finish(buffer.into())?.swap_remove(0))
     }
 
     /// Returns whether its entry will be branded. A given id decides that, and otherwise the stream does.

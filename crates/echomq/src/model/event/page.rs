@@ -35,6 +35,7 @@ impl Span {
 }
 
 /// One entry of a page.
+#[derive(Clone)]
 pub(super) struct Row {
     pub(super) id: EntryId,
     /// Which of the page's pairs are this entry's.
@@ -71,6 +72,18 @@ impl Page {
 
     pub(super) fn memory(&self) -> usize {
         self.buffer.len() + size_of_val(&self.rows[..]) + size_of_val(&self.pairs[..])
+    }
+
+    /// Returns the same entries, with the values of all other pairs left out.
+    pub(super) fn keeping(&self, is_kept: impl Fn(&[u8]) -> bool) -> Self {
+        let leave_out = |&(name, value): &(Span, Span)| {
+            (name, if is_kept(name.of(&self.buffer).unwrap_or_default()) { value } else { Span::LEFT_OUT })
+        };
+        Self {
+            buffer: self.buffer.clone(),
+            rows: self.rows.clone(),
+            pairs: self.pairs.iter().map(leave_out).collect(),
+        }
     }
 
     pub(super) fn copy_row(&self, row: usize) -> Self {

@@ -75,6 +75,24 @@ impl Event {
         self.wire_fields().map(|(name, value)| name.len() + value.len()).sum()
     }
 
+    /// Leaves out of these events every field but the named ones, whichever tier they have come from.
+    pub(crate) fn keep_only_fields(events: &mut [Self], names: &[&str]) {
+        for events in events.chunk_by_mut(|left, right| {
+            Arc::ptr_eq(&left.page, &right.page)
+                && left.page.is_branded(left.row) == right.page.is_branded(right.row)
+        }) {
+            let branded = events[0].page.is_branded(events[0].row);
+            let is_named = |name: &[u8]| names.iter().any(|named| named.as_bytes() == name);
+            let page = Arc::new(events[0].page.keeping(|wire_name| match wire_name {
+                JSON_MARKER => true,
+                b"id" if branded => true,
+                [b'~', escaped @ ..] if branded => is_named(escaped),
+                name => is_named(name),
+            }));
+            events.iter_mut().for_each(|event| event.page = Arc::clone(&page));
+        }
+    }
+
     /// The memory that it shares with the other events of its page.
     pub(crate) fn page_memory(&self) -> usize {
         self.page.memory()

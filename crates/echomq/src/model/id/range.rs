@@ -28,6 +28,15 @@ impl IdRange {
         Self::new(self.after.max(bounds.after), self.through.min(bounds.through))
     }
 
+    /// Returns the least range that holds the ids of both.
+    pub(crate) fn covering(self, other: Self) -> Self {
+        if self.is_empty() {
+            other
+        } else {
+            Self::new(self.after.min(other.after), self.through.max(other.through))
+        }
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.after >= self.through
     }

@@ -23,6 +23,7 @@ mod scan;
 mod seal;
 mod segment;
 mod selection;
+mod single_events;
 mod store;
 #[cfg(feature = "s3")]
 mod store_http;

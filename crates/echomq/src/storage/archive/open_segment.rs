@@ -98,7 +98,7 @@ impl OpenSegment {
     /// So those are decoded whole, and kept.
     fn is_paging(&self) -> bool {
         let is_short = self.scan.limit.is_some_and(|limit| limit <= MAX_ROW_GROUP_ROWS as u64);
-        is_short && self.scan.fields.is_none() && matches!(self.scan.filter, Filter::All)
+        is_short && self.scan.fields.is_none() && !matches!(self.scan.filter, Filter::Key { .. })
     }
 
     fn cache_key(&self, index: usize) -> String {
@@ -154,6 +154,11 @@ impl OpenSegment {
         let range = self.scan.range;
         let rest = &events[events.partition_point(|event| event.entry() <= range.after)..];
         let in_range = &rest[..rest.partition_point(|event| event.entry() <= range.through)];
+        if let Filter::Ids(ids) = &self.scan.filter {
+            // These few are copied, or they would each keep a whole row group in memory.
+            let find = |id| in_range.binary_search_by_key(id, Event::entry).ok();
+            return ids.iter().filter_map(find).map(|index| in_range[index].detached()).collect();
+        }
         let count = in_range.len().min(self.scan.limit.map_or(usize::MAX, |limit| limit as usize));
         match self.scan.direction {
             Direction::Forward => in_range[..count].to_vec(),
@@ -205,6 +210,7 @@ impl FetchedRowGroup {
             Content::Encoded(bytes) => segment.decode(index, bytes, Arc::clone(&segment.scan)).await?,
         };
         segment.scan.filter.retain_matching(&mut events);
+        segment.volume.cache_events(&segment.segment, &segment.scan, &events);
         if segment.scan.direction == Direction::Reverse {
             events.reverse();
         }

@@ -29,7 +29,10 @@ impl Volume {
         scan: Scan,
     ) -> BoxStream<'static, Result<Vec<Event>>> {
         let segments = scan.select(manifest.segments_in(scan.range).iter(), |segment| segment.stretch());
-        let segments: Vec<Segment> = segments.into_iter().cloned().collect();
+        let cached: Vec<_> =
+            segments.iter().map_while(|segment| self.cached_events(segment, &scan)).collect();
+        let segments: Vec<Segment> = segments.into_iter().skip(cached.len()).cloned().collect();
+        let cached = (!cached.is_empty()).then(|| Ok(cached.concat()));
         let volume = Arc::clone(self);
         let scan = Arc::new(scan);
 
@@ -37,7 +40,8 @@ impl Volume {
             .map(move |segment| Ok(OpenSegment::plan(Arc::clone(&volume), segment, Arc::clone(&scan))));
         let runs = flatten(run_ahead(opens, SEGMENTS_OPENED_AHEAD));
         let row_groups = flatten(run_ahead(runs.map_ok(RowGroupRun::fetch), FETCHES_AHEAD));
-        run_ahead(row_groups.map_ok(|row_group| row_group.into_events()), DECODES_AHEAD)
+        let decoded = run_ahead(row_groups.map_ok(|row_group| row_group.into_events()), DECODES_AHEAD);
+        stream::iter(cached).chain(decoded).boxed()
     }
 }
 

@@ -21,6 +21,7 @@ use crate::model::token::Token;
 const FOOTER_CACHE_BYTES: u64 = 24 << 20;
 const BLOOM_FILTER_CACHE_BYTES: u64 = 32 << 20;
 const ROW_GROUP_CACHE_BYTES: u64 = 24 << 20;
+const EVENT_CACHE_BYTES: u64 = 16 << 20;
 const PROBE_OBJECT: &str = "create-only.probe";
 /// This lies where the documented bucket policy lets it be deleted.
 const WRITE_PROBE_FOLDER: &str = "probe/snapshots";
@@ -47,6 +48,8 @@ pub(crate) struct Store {
     pub(super) bloom_filters: MemoryCache<[Option<Sbbf>]>,
     /// With these, paging through a row group in small steps decodes it only once.
     pub(super) decoded_row_groups: MemoryCache<[Event]>,
+    /// These were read by their ids. An entity's events lie far apart, and each would cost a row group's decoding.
+    pub(super) single_events: MemoryCache<Event>,
 }
 
 impl Store {
@@ -72,6 +75,7 @@ impl Store {
             footers: MemoryCache::new(FOOTER_CACHE_BYTES),
             bloom_filters: MemoryCache::new(BLOOM_FILTER_CACHE_BYTES),
             decoded_row_groups: MemoryCache::new(ROW_GROUP_CACHE_BYTES),
+            single_events: MemoryCache::new(EVENT_CACHE_BYTES),
         }
     }
 

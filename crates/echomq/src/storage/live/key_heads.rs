@@ -24,7 +24,14 @@ static WRITE: Script = Script::allow_oom(&[
     lua::KEY_HEADS,
     include_str!("lua/write_key_heads.lua"),
 ]);
-
+static ADVANCE: Script = Script::allow_oom(&[
+    lua::IDS,
+    lua::STREAM_STATE,
+    lua::MISSING_ENTRIES,
+    lua::BRAND,
+    lua::KEY_HEADS,
+    include_str!("lua/advance_key_heads.lua"),
+]);
 static EVICT: Script =
     Script::allow_oom(&[lua::IDS, lua::KEY_HEADS, include_str!("lua/evict_key_heads.lua")]);
 static RESTORE: Script =
@@ -33,8 +40,17 @@ static RESTORE: Script =
 /// The heads of an archived stream keep about this many keys, which take 6 to 40 MB of the server's memory.
 const MAX_KEYS: u64 = 100_000;
 /// The fields of the hash that are not keys, once it has been built.
-const OWN_FIELDS: [&str; 6] =
-    ["field", "epoch", "through", "skipped_after", "skipped_through", "cold_through"];
+const OWN_FIELDS: [&str; 9] = [
+    "older_keys",
+    "field",
+    "epoch",
+    "through",
+    "skipped_after",
+    "skipped_through",
+    "cold_through",
+    "unseen",
+    "seen_through",
+];
 
 /// A packed id is its milliseconds in this many bytes, and then its sequence. Both are big-endian.
 const PACKED_MS_BYTES: usize = 6;
@@ -46,11 +62,22 @@ pub(crate) struct KeyHead {
     pub(crate) top: EntryId,
     /// The heads have taken in every event up to this id.
     pub(crate) indexed_through: EntryId,
-    /// The key's most recent ids, oldest first. During a second pass, some may lie beyond that id.
+    /// Some of the key's ids, oldest first, and always its last. During a second pass, some may lie beyond that id.
     pub(crate) ids: Vec<EntryId>,
-    pub(crate) has_older_ids: bool,
+    /// The rest of its events lie in these ranges.
+    pub(crate) unlisted: Vec<IdRange>,
+    /// These ranges lacked events when the heads passed them. Any key may have had some of those.
+    pub(crate) unseen: Vec<IdRange>,
     /// If the key has no head and may have been evicted, none of its events is after this id.
     pub(crate) cold_through: Option<EntryId>,
+}
+
+/// Where events were missing from a read for the heads. A range is empty if none were.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MissingEvents {
+    /// An archiver that had read these already may still commit them.
+    pub(crate) unarchived: IdRange,
+    pub(crate) all: IdRange,
 }
 
 pub(crate) fn no_key_field() -> Error {
@@ -60,21 +87,39 @@ pub(crate) fn no_key_field() -> Error {
 impl LiveStream {
     pub(crate) async fn key_head(&self, key_field: &str, key: &[u8]) -> Result<KeyHead> {
         let read = self.script(&READ, [self.keys.state_key("heads")]).arg(key_field).arg(key);
-        let [top, indexed_through, stored, cold_through] = self.call(read).await?.tuple()?;
+        let [top, indexed_through, stored, older, cold_through, unseen, seen_through] =
+            self.call(read).await?.tuple()?;
         let mut head = KeyHead {
             top: top.entry_id()?,
             indexed_through: indexed_through.entry_id()?,
             ids: Vec::new(),
-            has_older_ids: false,
+            unlisted: Vec::new(),
+            unseen: parse_ranges(&unseen.maybe(Value::text)?.unwrap_or_default())?,
             cold_through: cold_through.maybe(Value::entry_id)?,
         };
-        if let Some(stored) = stored.maybe(Value::bytes)? {
-            (head.ids, head.has_older_ids) =
-                unpack(&stored).ok_or_else(|| error!(Corrupt, "a key's head on the server is damaged"))?;
-            head.ids.retain(|id| *id != EntryId::MIN);
-            head.cold_through = None;
+        let seen_through = seen_through.maybe(Value::entry_id)?.unwrap_or_default();
+        head.unseen.push(IdRange::new(seen_through, head.indexed_through));
+
+        match stored.maybe(Value::bytes)? {
+            Some(stored) => {
+                (head.ids, head.unlisted) = unpack(&stored, older.maybe(Value::bytes)?.as_deref())
+                    .ok_or_else(|| error!(Corrupt, "a key's head on the server is damaged"))?;
+                head.cold_through = None;
+            }
+            None => {
+                head.unlisted.extend(head.cold_through.map(|through| IdRange::new(EntryId::MIN, through)))
+            }
         }
         Ok(head)
+    }
+
+    /// Takes some live entries into the heads. Returns how far they then reach and the top, or `None` if they need
+    /// events that the server lacks.
+    pub(crate) async fn advance_key_heads(&self) -> Result<Option<(EntryId, EntryId)>> {
+        self.call(self.script(&ADVANCE, [self.keys.state_key("heads")])).await?.maybe(|reply| {
+            let [indexed_through, top] = reply.tuple()?;
+            Ok((indexed_through.entry_id()?, top.entry_id()?))
+        })
     }
 
     /// Keeps the heads within their bound, in short steps.
@@ -107,19 +152,20 @@ impl LiveStream {
             Command::read("MEMORY").arg("USAGE").arg(&heads).args(["SAMPLES", "100"]),
         ];
         let replies = self.connector.pipeline(self.route, &commands).await?.replies;
+        let [older_keys] = replies[1].value()?.tuple()?;
         let own_fields = replies[1].value()?.items()?.into_iter().filter_map(Value::optional).count();
         let bytes = if replies[2].error_text().is_none() { Some(replies[2].value()?.count()?) } else { None };
-        Ok((replies[0].value()?.count()?.saturating_sub(own_fields as u64), bytes))
+        Ok((replies[0].value()?.count()?.saturating_sub(own_fields as u64 + older_keys.count()?), bytes))
     }
 
-    /// Adds every event of `range` to the heads. `skipped` is the part of it that lacked unarchived events.
+    /// Adds every event of `range` to the heads. `missing` says which parts of it lacked events.
     /// Returns how far they then reach, or `None` if the stream is in another epoch.
     pub(crate) async fn add_to_key_heads(
         &self,
         key_field: &str,
         epoch: &Epoch,
         range: IdRange,
-        skipped: IdRange,
+        missing: MissingEvents,
         events: &[Event],
     ) -> Result<Option<EntryId>> {
         let mut write = self
@@ -128,8 +174,8 @@ impl LiveStream {
             .arg(epoch.as_str())
             .arg(range.after)
             .arg(range.through)
-            .arg(skipped.after)
-            .arg(skipped.through);
+            .args([missing.unarchived.after, missing.unarchived.through])
+            .args([missing.all.after, missing.all.through]);
         for event in events {
             if let Some(key) = event.get(key_field) {
                 write.push(key);
@@ -140,16 +186,52 @@ impl LiveStream {
     }
 }
 
-/// Returns the ids in a stored head, and whether the key has older ones too.
-fn unpack(stored: &[u8]) -> Option<(Vec<EntryId>, bool)> {
-    let space = stored.iter().position(|&byte| byte == b' ')?;
-    let last_id = EntryId::from_bytes(&stored[..space])?;
-    let (&flag, packed_ids) = stored[space + 1..].split_first()?;
+fn parse_ranges(text: &str) -> Result<Vec<IdRange>> {
+    let parse = |range: &str| {
+        let (after, through) = range.split_once(' ').unwrap_or_default();
+        Ok(IdRange::new(after.parse()?, through.parse()?))
+    };
+    text.split_terminator(',').map(parse).collect()
+}
 
+fn unpack_ids(packed_ids: &[u8]) -> Vec<EntryId> {
     let big_endian = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    let older_ids = packed_ids.chunks_exact(PACKED_ID_BYTES).map(|packed| {
+    let unpack_one = |packed: &[u8]| {
         let (ms, sequence) = packed.split_at(PACKED_MS_BYTES);
         EntryId::new(big_endian(ms), big_endian(sequence))
-    });
-    Some((older_ids.chain([last_id]).collect(), flag == b'+'))
+    };
+    packed_ids.chunks_exact(PACKED_ID_BYTES).map(unpack_one).collect()
+}
+
+/// Returns the ids that a stored head and its record of older ids list, and the ranges that hold the key's other events.
+fn unpack(head: &[u8], older: Option<&[u8]>) -> Option<(Vec<EntryId>, Vec<IdRange>)> {
+    let space = head.iter().position(|&byte| byte == b' ')?;
+    let (&flag, packed_ids) = head[space + 1..].split_first()?;
+    let mut ids = unpack_ids(packed_ids);
+    ids.push(EntryId::from_bytes(&head[..space])?);
+    let oldest_in_head = ids[0];
+
+    let mut unlisted = Vec::new();
+    let mut recorded_through = EntryId::MIN;
+    if let Some((&span_count, packed_ids)) = older.and_then(<[u8]>::split_first) {
+        let older_ids = unpack_ids(packed_ids);
+        let (span_ends, listed) = older_ids.split_at_checked(2 * usize::from(span_count))?;
+        for &[first, last] in span_ends.as_chunks().0 {
+            if first == last {
+                ids.push(first);
+            } else {
+                unlisted.push(IdRange::new(first.before(), last));
+            }
+        }
+        recorded_through = *listed.last()?;
+        ids.extend(listed);
+    }
+    if flag == b'+' {
+        unlisted.push(IdRange::new(recorded_through, oldest_in_head.before()));
+    }
+
+    ids.retain(|id| *id != EntryId::MIN);
+    ids.sort_unstable();
+    ids.dedup();
+    Some((ids, IdRange::join(unlisted)))
 }

@@ -6,7 +6,10 @@ mod append;
 mod changes;
 mod cursor;
 mod dead_letters;
+mod effects;
+mod entity_snapshots;
 mod epoch;
+mod group_keys;
 mod hidden;
 mod key_heads;
 mod lease;
@@ -22,17 +25,18 @@ mod stream;
 mod trim;
 mod wish;
 
-pub use append::Repeat;
 pub(crate) use append::{
-    Batch, BatchId, Due, ExpectedHead, Extras, JobRow, MAX_CLOCK_LEAD, OnceToken, Outcome, PendingAppend,
-    ProgressStep, Receipt, Watched, transaction_has_run,
+    AckedEvent, Batch, BatchId, Due, ExpectedHead, Extras, GroupMember, JobChange, JobRow, LandingNotes,
+    MAX_CLOCK_LEAD, OnceToken, Outcome, PendingAppend, ProgressStep, Receipt, Watched, transaction_has_run,
 };
+pub use append::{JobRef, Repeat};
 pub(crate) use changes::{FollowerDoorbell, Probe};
 pub(crate) use cursor::Cursor;
 pub(crate) use dead_letters::{DEAD_LETTER_KEYS, StoredDeadLetter};
 pub(crate) use epoch::VolumeClaim;
-pub(crate) use hidden::{HIDDEN_KEY_SUFFIXES, HiddenPart, Hiding, MAX_HIDDEN_PER_CALL};
-pub(crate) use key_heads::{KeyHead, no_key_field};
+pub(crate) use group_keys::{RELEASED, WAITING, group_script_keys};
+pub(crate) use hidden::{HiddenPart, Hiding, MAX_HIDDEN_PER_CALL};
+pub(crate) use key_heads::{KeyHead, MissingEvents, no_key_field};
 pub(crate) use lease::{Lease, is_archiver_alive, show_archiver_alive};
 pub(crate) use page::LivePage;
 pub(crate) use page_size::PageSize;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::cursor::NOT_READ;
 use super::dead_letters::DEAD_LETTER_KEYS;
+use super::group_keys::KEY_QUEUE_KEYS;
 use super::lua;
 use super::state::LiveState;
 use super::stream::LiveStream;
@@ -48,7 +49,8 @@ impl LiveStream {
             positions.hidden = self.newest_hidden(live_state.last_archived_id(), MAX_SAVED_HIDDEN).await?;
         }
         for group in live_state.groups {
-            if let Some(position) = self.read_group_position(epoch, &group.name).await? {
+            if let Some((position, is_held_back)) = self.read_group_position(epoch, &group.name).await? {
+                positions.is_held_back |= is_held_back;
                 positions.groups.insert(escape(&group.name), position);
             }
         }
@@ -63,18 +65,24 @@ impl LiveStream {
         Ok((live_state.epoch.as_ref() == Some(epoch)).then_some(live_state))
     }
 
-    async fn read_group_position(&self, epoch: &Epoch, group: &[u8]) -> Result<Option<GroupPosition>> {
-        let keys = ["owed", "held"].map(|name| self.keys.group_key(group, name));
+    /// It also returns whether the position is held back by events that the group's acks have appended.
+    async fn read_group_position(
+        &self,
+        epoch: &Epoch,
+        group: &[u8],
+    ) -> Result<Option<(GroupPosition, bool)>> {
+        let keys = ["owed", "held", "state"].map(|name| self.keys.group_key(group, name));
         let read = self.script(&READ_GROUP, keys).arg(epoch.as_str()).arg(group).arg(MAX_LISTED);
         let Some(reply) = self.call(read).await?.optional() else {
             return Ok(None);
         };
-        let [last_delivered, backlog, unfinished, unlisted_from] = reply.tuple()?;
+        let [last_delivered, backlog, unfinished, unlisted_from, order_by, effects] = reply.tuple()?;
         let mut position = GroupPosition {
             last_delivered: last_delivered.entry_id()?,
             owed: backlog.list(parse_backlog_range)?,
             unfinished: unfinished.list(Value::entry_id)?,
             dead: Vec::new(),
+            order_by: order_by.maybe(Value::text)?,
         };
         if let Some(unlisted_from) = unlisted_from.maybe(Value::entry_id)? {
             position.owed.push(IdRange::new(unlisted_from, position.last_delivered));
@@ -84,7 +92,14 @@ impl LiveStream {
 
         // These are read second, so an event that is given up on meanwhile is found twice and never missed.
         self.add_dead_letters(group, &mut position).await?;
-        Ok(Some(position))
+
+        let causes = self.causes_of_unarchived_effects(effects).await?;
+        causes.iter().for_each(|range| position.owe_again(*range));
+        // A backlog is taken in the order of its ids, so each key's order comes back with it.
+        if position.order_by.is_some() {
+            position.owed.extend(position.unfinished.drain(..).map(IdRange::only));
+        }
+        Ok(Some((position, !causes.is_empty())))
     }
 
     async fn add_dead_letters(&self, group: &[u8], position: &mut GroupPosition) -> Result<()> {
@@ -142,6 +157,10 @@ pub(super) struct Restoration<'a> {
 #[derive(Serialize)]
 struct GroupRestoration<'a> {
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    order_by: Option<&'a str>,
+    members_key: usize,
+    key_queue_keys: [usize; 3],
     backlog_key: usize,
     trimmed_pending_key: usize,
     dead_letters_key: usize,
@@ -170,6 +189,9 @@ impl<'a> Restoration<'a> {
             let mut add_group_key = |stored_name| add_key(keys.group_key(&unescape(name), stored_name));
             groups.push(GroupRestoration {
                 name,
+                order_by: group.order_by.as_deref(),
+                members_key: add_group_key("state"),
+                key_queue_keys: KEY_QUEUE_KEYS.map(&mut add_group_key),
                 backlog_key: add_group_key("owed"),
                 trimmed_pending_key: add_group_key("held"),
                 dead_letters_key: add_group_key(DEAD_LETTER_KEYS[0]),

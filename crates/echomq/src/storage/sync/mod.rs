@@ -38,11 +38,13 @@ pub(crate) use cursors::{check_cursor_is_of_history, list_cursors, load_cursor};
 pub(crate) use detach::detach;
 pub(crate) use forgotten_positions::restore_forgotten_positions;
 pub(crate) use history::earlier_history;
-pub(crate) use observe::{count_unarchived, observe, observe_after, view_from_memory};
+pub(crate) use observe::{
+    count_unarchived, observe, observe_after, view_from_memory, view_if_server_is_ahead,
+};
 pub(crate) use patterns::{reconcile_patterns, set_pattern_policy};
 pub(crate) use policy::{AbsentStream, apply_patterns, policy_in_force, set_policy};
 pub(crate) use positions::{
-    have_positions_moved, save_hidden_of_gone_key, save_positions, save_positions_after_change,
+    save_hidden_of_gone_key, save_positions, save_positions_after_change, save_positions_if_moved,
 };
 pub(crate) use publish::publish;
 pub(crate) use reconcile::{

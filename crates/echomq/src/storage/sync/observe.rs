@@ -53,6 +53,22 @@ pub(crate) fn view_from_memory(storage: &StreamStorage, live_state: &LiveState) 
     Some(StorageView::new(live_state.clone(), manifest, status))
 }
 
+/// Returns a view if the server has only been told of further commits since this process last read the store.
+///
+/// Whoever published those reconciled the stream first. So a writer has nothing to learn from the store.
+pub(crate) async fn view_if_server_is_ahead(storage: &StreamStorage) -> Result<Option<StorageView>> {
+    // A process that has never read the store has nothing to go by.
+    if lock(&storage.last_store_check).is_none() {
+        return Ok(None);
+    }
+    let live_state = storage.live.read_state_without_groups().await?;
+    live_state.needs.check_writable()?;
+    let is_same_key =
+        |view: &StorageView| live_state.meta_is_current && live_state.epoch == view.manifest.epoch;
+    let view = view_from_memory(storage, &live_state);
+    Ok(view.filter(|view| view.status == SyncStatus::ServerAhead && is_same_key(view)))
+}
+
 /// A key that has been used again has nothing to do with the history that its volume still holds.
 fn for_readers(view: StorageView) -> Result<StorageView> {
     let is_reused = view.status == SyncStatus::Reused;

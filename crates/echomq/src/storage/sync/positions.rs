@@ -15,17 +15,23 @@ use crate::model::tasks::lock;
 use crate::storage::archive::{PositionCopies, seal};
 use crate::storage::live::MAX_SAVED_HIDDEN;
 
-/// Returns whether the positions differ from the newest that were saved. It asks nothing of the store.
-pub(crate) async fn have_positions_moved(storage: &StreamStorage, view: &StorageView) -> Result<bool> {
+/// Saves the positions if they differ from the newest that were saved. Otherwise it asks nothing of the store.
+///
+/// Returns whether they are held back. They will then move when another stream is archived, which rings no doorbell here.
+pub(crate) async fn save_positions_if_moved(storage: &StreamStorage, view: &StorageView) -> Result<bool> {
     let Some(positions) = read_positions(storage, view).await? else {
         return Ok(false);
     };
-    match &view.live_state.saved_positions {
+    let have_moved = match &view.live_state.saved_positions {
         // Saving is what clears this, so that the next delete rings the doorbell again.
-        _ if view.live_state.has_unsaved_hidden => Ok(true),
-        Some(saved) => Ok(saved.digest != digest_of(&positions)?),
-        None => Ok(!positions.is_empty()),
+        _ if view.live_state.has_unsaved_hidden => true,
+        Some(saved) => saved.digest != digest_of(&positions)?,
+        None => !positions.is_empty(),
+    };
+    if have_moved {
+        save_positions(storage).await?;
     }
+    Ok(positions.is_held_back)
 }
 
 /// Saves the positions as they are now, if the tiers are in sync.

@@ -1,17 +1,19 @@
 //! The library's clients in a fault run. They judge nothing: each only writes lines to the journal.
 
+use std::future::ready;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use echomq::{
-    Bus, Delivery, EntryId, Error, ErrorKind, Event, Group, Job, Queue, Result, Start, Stream, Window,
+    Bus, Delivery, EntryId, Error, ErrorKind, Event, Group, Job, Queue, Result, Start, Stream, Verdict,
+    Window,
 };
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Line, Recorder};
 use super::scenario::Scenario;
-use super::{gateway_app, stock_actors};
+use super::{gateway_app, shop, stock_actors};
 use crate::support::*;
 
 pub const TIMEOUT: Duration = Duration::from_millis(500);
@@ -24,6 +26,7 @@ pub enum Actor {
     Writer,
     Counter,
     Member,
+    OrderedMember,
     Reader,
     Follower,
     Table,
@@ -37,6 +40,8 @@ pub enum Actor {
     AppProducer,
     AppMember,
     AppQueueWorker,
+    ShopCustomer,
+    ShopFulfiller,
 }
 
 /// All that an actor's process is told.
@@ -93,6 +98,12 @@ pub async fn act(role: Role) {
             Actor::Follower => stage.follow(&stream, round).await,
             Actor::Table => stage.table(&stream).await,
             Actor::Member => consume(stream.group("ours", Start::Existing), "ours", &stage.journal).await,
+            Actor::OrderedMember => consume_in_order(ordered_group(&stream), &stage.journal).await,
+            Actor::ShopCustomer | Actor::ShopFulfiller if stage.scenario.rolls_back() => {
+                std::future::pending().await
+            }
+            Actor::ShopCustomer => shop::trade(&bus, &mut stage).await,
+            Actor::ShopFulfiller => shop::fulfil(&bus, false, &stage.journal).await,
             Actor::Worker => work(&bus.queue("test").unwrap(), false, &stage.journal).await,
             Actor::Gateway(which) => gateway_app::serve(&bus, &builder, role.gateway_ports[which]).await,
             // Sweeps on demand take no lease, so archivers really do race.
@@ -106,7 +117,7 @@ pub async fn act(role: Role) {
 }
 
 impl Stage {
-    async fn excuse(&self, error: &Error) {
+    pub async fn excuse(&self, error: &Error) {
         let is_excused = match error.kind() {
             ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => true,
             ErrorKind::HistoryMissing => self.scenario.rolls_back(),
@@ -226,6 +237,26 @@ pub async fn consume(group: Group, name: &str, journal: &Recorder) -> Result<()>
     let handler = |event: Delivery| {
         journal.write(Line::Handled { group: name.to_owned(), id: event.id().entry() });
         async {}
+    };
+    group.concurrency(128).claim_after(CLAIM_AFTER).max_attempts(1000).allow_gaps().run(handler).await
+}
+
+pub const ORDERED_GROUP: &str = "ordered";
+
+pub fn ordered_group(stream: &Stream) -> Group {
+    stream.group(ORDERED_GROUP, Start::Beginning).order_by("k").across_members()
+}
+
+/// Some attempts fail, since a retry is what lets a later event overtake.
+pub async fn consume_in_order(group: Group, journal: &Recorder) -> Result<()> {
+    let handler = |event: Delivery| {
+        let id = event.id().entry();
+        journal.write(Line::Handled { group: ORDERED_GROUP.to_owned(), id });
+        if fastrand::u8(..50) == 0 {
+            return ready(Verdict::RetryAfter(MS * 3, "the fault run says so".into()));
+        }
+        journal.write(Line::Finished { id });
+        ready(Verdict::Done)
     };
     group.concurrency(128).claim_after(CLAIM_AFTER).max_attempts(1000).allow_gaps().run(handler).await
 }

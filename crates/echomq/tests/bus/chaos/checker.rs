@@ -10,7 +10,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use echomq::{EntryId, Event, Gap, GapCause, StreamInfo};
 
-use super::actors::COUNTER;
+use super::actors::{COUNTER, ORDERED_GROUP};
 use super::journal::{Batch, Line, Rollback};
 use super::scenario::Scenario;
 use super::stock_actors::STOCK_GROUP;
@@ -57,6 +57,7 @@ pub fn check(run: &Outcome) -> Vec<String> {
     checker.check_reads();
     checker.check_followers();
     checker.check_groups();
+    checker.check_key_order();
     checker.check_jobs();
     checker.broken
 }
@@ -280,7 +281,7 @@ impl Checker<'_> {
     }
 
     fn check_groups(&mut self) {
-        self.require(5, self.run.info.groups.len() == 2, || "a group has gone".into());
+        self.require(5, self.run.info.groups.len() == 3, || "a group has gone".into());
         for group in &self.run.info.groups {
             let mut handled = HashSet::new();
             for line in &self.run.journal {
@@ -306,6 +307,34 @@ impl Checker<'_> {
             let mut due = self.ever_appended.iter().filter(is_due);
             let missed = due.find(|id| !handled.contains(id) && !holds(&group.lost, **id)).copied();
             self.require(5, missed.is_none(), || format!("the group {} never got {missed:?}", group.name));
+        }
+    }
+
+    /// A server that goes back in time can be owed events that are older than those it has delivered since.
+    fn check_key_order(&mut self) {
+        if self.run.scenario.rolls_back() {
+            return;
+        }
+        let mut last_of_key = HashMap::new();
+        let mut id_in_front = HashMap::new();
+        for (id, event) in &self.log {
+            id_in_front.extend(event.get("k").and_then(|key| Some((*id, last_of_key.insert(key, *id)?))));
+        }
+
+        let mut finished = HashSet::new();
+        for line in &self.run.journal {
+            match line {
+                Line::Finished { id } => drop(finished.insert(id)),
+                Line::Handled { group, id } if group == ORDERED_GROUP => {
+                    let unfinished = id_in_front.get(id).filter(|earlier| !finished.contains(earlier));
+                    self.require(1, unfinished.is_none(), || {
+                        format!(
+                            "a key's order is broken, since {id} started before {unfinished:?} had finished"
+                        )
+                    });
+                }
+                _ => {}
+            }
         }
     }
 
@@ -343,7 +372,7 @@ pub fn summary(run: &Outcome) -> String {
     };
     format!(
         "{:?}, {} events, {} lost, {} rollbacks, {} gaps, {} reads, {} warnings to followers, {} deliveries, {} jobs, \
-         {} batches handled through gateways",
+         {} batches handled through gateways, {} orders paid",
         run.scenario,
         run.log.len(),
         run.journal.iter().map(lost_of).sum::<usize>(),
@@ -354,5 +383,6 @@ pub fn summary(run: &Outcome) -> String {
         count(|line| matches!(line, Line::Handled { .. })),
         count(|line| matches!(line, Line::JobRan { .. })),
         count(|line| matches!(line, Line::AppHandled { .. })),
+        count(|line| matches!(line, Line::ShopPaid { .. })),
     )
 }

@@ -58,6 +58,10 @@ pub enum Line {
         group: String,
         id: EntryId,
     },
+    /// A member of the ordered group is about to say that it is done with this event.
+    Finished {
+        id: EntryId,
+    },
     JobRan {
         batch: Batch,
     },
@@ -90,6 +94,13 @@ pub enum Line {
     AppDeleted {
         ids: Vec<EntryId>,
     },
+
+    /// A customer of the shop has been told that this order is paid.
+    ShopPaid {
+        order: String,
+    },
+    ShopShipping,
+
     /// A call failed in a way that no fault of this scenario excuses.
     Error(String),
 }

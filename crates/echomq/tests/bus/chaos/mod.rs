@@ -10,6 +10,7 @@ mod journal;
 mod rooms;
 mod scenario;
 mod server;
+pub mod shop;
 mod stock_actors;
 
 use std::fs::File;
@@ -28,7 +29,7 @@ use self::server::{Handles, Server, persist};
 use self::stock_actors::STOCK_GROUP;
 use crate::support::*;
 
-const ACTORS: [Actor; 24] = {
+const ACTORS: [Actor; 30] = {
     use Actor::*;
     [
         Writer,
@@ -37,6 +38,8 @@ const ACTORS: [Actor; 24] = {
         Counter,
         Member,
         Member,
+        OrderedMember,
+        OrderedMember,
         Reader,
         Reader,
         Follower,
@@ -53,6 +56,10 @@ const ACTORS: [Actor; 24] = {
         AppMember,
         AppQueueWorker,
         AppQueueWorker,
+        ShopCustomer,
+        ShopCustomer,
+        ShopFulfiller,
+        ShopFulfiller,
         Gateway(0),
         Gateway(1),
     ]
@@ -62,6 +69,8 @@ const FAULTS: usize = 24;
 const SURE_STRIKES: [usize; 2] = [8, 16];
 /// The two gateways are killed in turn, this many turns apart, besides the kills that the seed picks.
 const TURNS_PER_GATEWAY_KILL: usize = 6;
+/// So are the shop's four actors, this many turns apart.
+const TURNS_PER_SHOP_KILL: usize = 3;
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 #[tokio::test(flavor = "multi_thread")]
@@ -130,7 +139,11 @@ impl<'a> Run<'a> {
         for group in ["ours", STOCK_GROUP] {
             handles.stream.group(group, Start::Beginning).create().await.unwrap();
         }
+        actors::ordered_group(&handles.stream).create().await.unwrap();
         handles.stream.sweep().await.unwrap();
+        if !scenario.rolls_back() {
+            shop::open_shop(&bus).await;
+        }
         set_pattern(&bus, rooms::PATTERN, keep(rng.u64(..4)).max_delay(MS * 10)).await;
         if scenario == Scenario::OldDumps {
             server.dump(&handles).await;
@@ -192,6 +205,10 @@ impl<'a> Run<'a> {
                 let place = ACTORS.len() - 1 - turn / TURNS_PER_GATEWAY_KILL % 2;
                 self.actors[place] = self.spawn(ACTORS[place]);
             }
+            if turn % TURNS_PER_SHOP_KILL == 1 && !self.scenario.rolls_back() {
+                let place = ACTORS.len() - 3 - turn / TURNS_PER_SHOP_KILL % 4;
+                self.actors[place] = self.spawn(ACTORS[place]);
+            }
             tokio::time::sleep(MS * self.rng.u32(20..90)).await;
             if self.scenario == Scenario::Durable {
                 self.server.check_nothing_unarchived_has_left(&self.handles).await;
@@ -217,12 +234,13 @@ impl<'a> Run<'a> {
     /// Waits until every kind of actor is getting work done.
     async fn wait_for_progress(&self) {
         type IsProgress = fn(&Line) -> bool;
-        let kinds: [(&str, IsProgress); 11] = [
+        let kinds: [(&str, IsProgress); 12] = [
             ("writer", |line| matches!(line, Line::Appended { ids, .. } if ids.len() > 1)),
             ("reader", |line| matches!(line, Line::Read { .. })),
             ("follower", |line| matches!(line, Line::Followed { .. })),
             ("table", |line| matches!(line, Line::Table { .. })),
             ("member", |line| matches!(line, Line::Handled { group, .. } if group == "ours")),
+            ("ordered member", |line| matches!(line, Line::Finished { .. })),
             ("worker", |line| matches!(line, Line::JobRan { .. })),
             ("archiver", |line| matches!(line, Line::Swept)),
             ("room owner", |line| matches!(line, Line::RoomArchived { .. })),
@@ -232,6 +250,10 @@ impl<'a> Run<'a> {
         ];
         // A counter whose last event another client has trimmed away cannot know what to expect.
         let mut awaited = kinds[..kinds.len() - usize::from(self.scenario == Scenario::StockTrims)].to_vec();
+        if !self.scenario.rolls_back() {
+            awaited.push(("customer", |line| matches!(line, Line::ShopPaid { .. })));
+            awaited.push(("fulfiller", |line| matches!(line, Line::ShopShipping)));
+        }
 
         let journal_size = || std::fs::metadata(self.journal()).unwrap().len();
         let (began, mut offset) = (Instant::now(), journal_size());
@@ -276,6 +298,8 @@ impl<'a> Run<'a> {
             })
             .await;
         }
+        persist(async || actors::consume_in_order(actors::ordered_group(stream).drain(), &journal).await)
+            .await;
         persist(async || actors::work(&self.bus.queue("test")?, true, &journal).await).await;
         let shown_in_queue = gateway_app::finish(&self.bus, &self.builder, &journal).await;
         stream.verify().await.unwrap();
@@ -293,6 +317,9 @@ impl<'a> Run<'a> {
         self.server
             .broken
             .extend(gateway_app::check(&self.bus, self.scenario, &outcome.journal, &shown_in_queue).await);
+        if !self.scenario.rolls_back() {
+            self.server.broken.extend(shop::finish_and_check(&self.bus, &journal, &outcome.journal).await);
+        }
         outcome
     }
 

@@ -1,6 +1,11 @@
 -- Helpers that put a group at a start. They need read_group.lua.
 
+local function forget_key_queues()
+  redis.call('UNLINK', keys.key_tails, keys.key_links, keys.key_waiting)
+end
+
 local function forget_earlier_group()
+  forget_key_queues()
   redis.call('UNLINK', keys.members, keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index,
     keys.attempts, keys.redriven)
 end

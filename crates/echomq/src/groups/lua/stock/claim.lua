@@ -9,6 +9,8 @@ local is_from_one_member = ARGV[4] == '1'
 local from_member = ARGV[5]
 local FIRST_ID_ARGUMENT = 6
 
+refuse_if_ordered()
+
 local now = now_ms()
 local last_hidden = last_hidden_id(keys)
 local has_taken_trimmed = false
@@ -78,8 +80,7 @@ for argument = FIRST_ID_ARGUMENT, #ARGV do
   outcomes[#outcomes + 1] = claim(ARGV[argument])
 end
 if has_taken_trimmed then
-  -- One of our own members that sees this count change checks what it still has.
-  redis.call('HINCRBY', keys.members, 'claims', 1)
+  note_work_changed_hands()
 end
 redis.call('SADD', keys.key_set, unpack(KEYS, FIRST_GROUP_KEY))
 return outcomes

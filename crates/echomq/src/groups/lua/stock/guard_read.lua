@@ -3,8 +3,8 @@
 -- A stock member cannot hold newer events back, as ours do. So if the group has older ones to get first, this parks
 -- it at the top, where that read finds nothing. unpark.lua, which follows the read, puts it back.
 --
--- It returns what comes first: "reconcile", "released", "backlog" or "live". Then come the stream's top, the
--- backlog's first range, and 1 if any event is hidden. If it reads entries itself, it returns that list and then those.
+-- It returns what comes first: "reconcile", "released", "backlog", "live", or "refused" if the group is ordered by
+-- key. Then come the stream's top, the backlog's first range, and 1 if any event is hidden. If it reads entries itself, it returns that list and then those.
 
 -- This is 0 if a command follows that reads them.
 local entries_to_read = ARGV[3]
@@ -29,6 +29,9 @@ local function backlog_hidden_entries()
 end
 
 local function find_what_comes_first()
+  if read_order_field() then
+    return 'refused'
+  end
   if stream.meta.store and not stream.meta_is_current then
     return 'reconcile'
   end
@@ -55,7 +58,7 @@ local function find_what_comes_first()
 end
 
 -- A stream that has just been detached must not get a key of ours again.
-if stream.meta.store and redis.call('HSET', keys.members, 'gateway', to_digits(now_ms())) == 1 then
+if stream.meta.store and not read_order_field() and redis.call('HSET', keys.members, 'gateway', to_digits(now_ms())) == 1 then
   redis.call('SADD', keys.key_set, unpack(KEYS, FIRST_GROUP_KEY))
 end
 local comes_first = find_what_comes_first()

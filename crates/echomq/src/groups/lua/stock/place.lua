@@ -15,6 +15,7 @@ elseif is_creating then
   forget_earlier_group()
   redis.call('XGROUP', 'CREATE', keys.stream, group_name, '0-0', 'MKSTREAM')
 elseif exists then
+  refuse_if_ordered()
   -- Unlike our own seek, this leaves the pending events as they are.
   redis.call('UNLINK', keys.backlog)
   redis.call('HDEL', keys.members, 'delivered', 'starts_new')

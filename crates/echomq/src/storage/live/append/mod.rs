@@ -12,8 +12,12 @@ mod transaction;
 mod writer_record;
 
 pub(crate) use batch::Batch;
-pub(crate) use pending::{Due, ExpectedHead, Extras, JobRow, OnceToken, PendingAppend, ProgressStep};
-pub(crate) use receipt::{Outcome, Receipt};
+pub use pending::JobRef;
+pub(crate) use pending::{
+    AckedEvent, Due, ExpectedHead, Extras, GroupMember, JobChange, JobRow, OnceToken, PendingAppend,
+    ProgressStep,
+};
+pub(crate) use receipt::{LandingNotes, Outcome, Receipt};
 pub use repeat::Repeat;
 pub(crate) use script::MAX_CLOCK_LEAD;
 pub(crate) use transaction::{Watched, transaction_has_run};

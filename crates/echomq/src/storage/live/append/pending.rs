@@ -1,12 +1,14 @@
 //! One append on its way to the server: its events, its conditions and its jobs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::model::event::NewEvent;
-use crate::model::id::{BrandedId, EntryId};
+use crate::model::id::{BrandedId, EntryId, EventId};
+use crate::model::keys::StreamKeys;
 
 /// All of this lands, or none of it does.
 #[derive(Default)]
@@ -16,8 +18,8 @@ pub(crate) struct PendingAppend {
     pub(crate) extras: Option<Box<Extras>>,
 }
 
-/// The conditions and the jobs of an append.
-#[derive(Default)]
+/// The conditions of an append, and what it does besides adding events.
+#[derive(Clone, Default)]
 pub(crate) struct Extras {
     /// `0-0` expects that the stream has never had an event.
     pub(crate) expected_top: Option<EntryId>,
@@ -25,21 +27,41 @@ pub(crate) struct Extras {
     pub(crate) once: Option<OnceToken>,
     pub(crate) progress: Option<ProgressStep>,
     pub(crate) jobs: Vec<JobRow>,
+    /// These are made before the new jobs are enqueued.
+    pub(crate) job_changes: Vec<JobChange>,
+    pub(crate) acks: Vec<AckedEvent>,
+}
+
+/// One member of one group.
+pub(crate) struct GroupMember {
+    pub(crate) stream: Arc<StreamKeys>,
+    pub(crate) group: String,
+    pub(crate) name: String,
+}
+
+/// An event that this member must still hold, and that the append finishes.
+#[derive(Clone)]
+pub(crate) struct AckedEvent {
+    pub(crate) member: Arc<GroupMember>,
+    pub(crate) id: EventId,
 }
 
 /// The id that must be the last one with this key. `0-0` expects that there is none.
+#[derive(Clone)]
 pub(crate) struct ExpectedHead {
     pub(crate) key: Vec<u8>,
     pub(crate) id: EntryId,
 }
 
 /// The caller's own name for an append, and how long the server must remember it.
+#[derive(Clone)]
 pub(crate) struct OnceToken {
     pub(crate) token: String,
     pub(crate) window: Duration,
 }
 
 /// A named counter, which must be at `from` and is moved to `to`.
+#[derive(Clone)]
 pub(crate) struct ProgressStep {
     pub(crate) name: String,
     pub(crate) from: u64,
@@ -55,6 +77,44 @@ pub(crate) struct JobRow {
     pub(crate) is_id_minted: bool,
     pub(crate) payload: Bytes,
     pub(crate) due: Due,
+    /// A job that is waiting under this key is replaced.
+    pub(crate) key: Option<String>,
+}
+
+/// Which job is meant. An id, a `&str` and a `String` convert to one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobRef {
+    /// The job with this id.
+    Id(BrandedId),
+    /// The job that was last enqueued with this [key](crate::NewJob::key).
+    Key(String),
+}
+
+impl From<BrandedId> for JobRef {
+    fn from(id: BrandedId) -> Self {
+        Self::Id(id)
+    }
+}
+
+impl From<String> for JobRef {
+    fn from(key: String) -> Self {
+        Self::Key(key)
+    }
+}
+
+impl From<&str> for JobRef {
+    fn from(key: &str) -> Self {
+        Self::Key(key.to_owned())
+    }
+}
+
+/// What to do with a job, if it is still waiting.
+#[derive(Clone)]
+pub(crate) struct JobChange {
+    pub(crate) job: JobRef,
+    /// With no new time, it is cancelled.
+    pub(crate) due: Option<Due>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +138,19 @@ impl PendingAppend {
 
     pub(crate) fn jobs(&self) -> &[JobRow] {
         self.extras.as_ref().map_or(&[], |extras| &extras.jobs)
+    }
+
+    pub(crate) fn job_changes(&self) -> &[JobChange] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.job_changes)
+    }
+
+    pub(crate) fn acks(&self) -> &[AckedEvent] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.acks)
+    }
+
+    /// Returns how many things it writes.
+    pub(crate) fn item_count(&self) -> usize {
+        self.events.len() + self.jobs().len() + self.job_changes().len() + self.acks().len()
     }
 
     pub(super) fn progress(&self) -> Option<&ProgressStep> {

@@ -1,9 +1,11 @@
 //! Reads the server's answer to a batch. `lua/append.lua` describes its lines.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 
 use super::batch::Batch;
-use super::pending::PendingAppend;
+use super::pending::{AckedEvent, PendingAppend};
 use super::repeat::Repeat;
 use crate::model::error::{Error, error};
 use crate::model::event::NewEvent;
@@ -24,8 +26,7 @@ pub(crate) enum Receipt {
 pub(crate) enum Outcome {
     Landed {
         ids: Vec<EventId>,
-        /// The indexes of its jobs that were there already, in order.
-        duplicate_jobs: Vec<usize>,
+        notes: LandingNotes,
         /// This is set if what landed was an earlier append with the same once token.
         repeat: Option<Repeat>,
     },
@@ -38,6 +39,32 @@ pub(crate) enum Outcome {
     NoKeyField,
     /// A job id that we minted is taken.
     JobIdTaken,
+}
+
+/// What the server has to say of an append that landed.
+#[derive(Default)]
+pub(crate) struct LandingNotes {
+    /// The indexes of its jobs that were there already, in order.
+    pub(crate) duplicate_jobs: Vec<usize>,
+    /// The indexes of its changes whose jobs were not waiting.
+    pub(crate) absent_jobs: Vec<usize>,
+    /// Whether it expected a key's head, and has an event with no key.
+    pub(crate) has_unkeyed_event: bool,
+}
+
+impl LandingNotes {
+    fn parse<'a>(words: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let mut notes = Self::default();
+        for word in words {
+            match word.split_once(':') {
+                Some(("duplicate", index)) => notes.duplicate_jobs.push(index.parse().ok()?),
+                Some(("absent", index)) => notes.absent_jobs.push(index.parse().ok()?),
+                None if word == "unkeyed" => notes.has_unkeyed_event = true,
+                _ => return None,
+            }
+        }
+        Some(notes)
+    }
 }
 
 impl Outcome {
@@ -90,6 +117,20 @@ impl Batch<'_> {
     }
 }
 
+/// Reads what the server keeps for a once token. `lua/once_tokens.lua` describes it.
+fn parse_ids_of_token<'a>(mut words: impl Iterator<Item = &'a str>, branded: bool) -> Option<Vec<EventId>> {
+    match words.next()? {
+        "=" => words.map(|id| id.parse().ok()).collect(),
+        first_id => minted_ids(first_id, 0..words.next()?.parse().ok()?, branded),
+    }
+}
+
+/// Returns the ids that lie these many steps after the first one that a part was given.
+fn minted_ids(first_of_part: &str, steps: Range<u64>, branded: bool) -> Option<Vec<EventId>> {
+    let first: EntryId = first_of_part.parse().ok()?;
+    Some(steps.map(|steps| EventId::new(advance_entry_id(first, steps), branded)).collect())
+}
+
 /// Says what a part's outcome means for one of its appends. Its methods return `None` for a line that makes no sense.
 struct OutcomeParser<'a> {
     append: &'a PendingAppend,
@@ -108,10 +149,10 @@ impl OutcomeParser<'_> {
                 let ids = if self.append.has_given_ids() {
                     self.append.events.iter().filter_map(NewEvent::id).collect()
                 } else {
-                    self.minted_ids(detail, self.append.events.len() as u64)?
+                    let steps = self.events_before..self.events_before + self.append.events.len() as u64;
+                    minted_ids(detail, steps, self.branded)?
                 };
-                let duplicate_jobs = words.map(|index| index.parse().ok()).collect::<Option<_>>()?;
-                Some(Outcome::Landed { ids, duplicate_jobs, repeat: None })
+                Some(Outcome::Landed { ids, notes: LandingNotes::parse(words)?, repeat: None })
             }
             "once" => {
                 let repeat = match detail {
@@ -119,11 +160,8 @@ impl OutcomeParser<'_> {
                     "different" => Repeat::Different,
                     _ => Repeat::Unknown,
                 };
-                let ids = match words.next()? {
-                    "=" => words.map(|id| id.parse().ok()).collect::<Option<_>>()?,
-                    first_id => self.minted_ids(first_id, words.next()?.parse().ok()?)?,
-                };
-                Some(Outcome::Landed { ids, duplicate_jobs: Vec::new(), repeat: Some(repeat) })
+                let ids = parse_ids_of_token(words, self.branded)?;
+                Some(Outcome::Landed { ids, notes: LandingNotes::default(), repeat: Some(repeat) })
             }
             "behind" => Some(Outcome::HeadsBehind),
             "cold" => Some(Outcome::ColdKeys),
@@ -131,12 +169,6 @@ impl OutcomeParser<'_> {
             "collision" => Some(Outcome::JobIdTaken),
             _ => self.refusal(code, detail, words.next()).map(Outcome::Refused),
         }
-    }
-
-    fn minted_ids(&self, first_of_part: &str, count: u64) -> Option<Vec<EventId>> {
-        let first: EntryId = first_of_part.parse().ok()?;
-        let steps = self.events_before..self.events_before + count;
-        Some(steps.map(|steps| EventId::new(advance_entry_id(first, steps), self.branded)).collect())
     }
 
     fn refusal(&self, code: &str, detail: &str, head_index: Option<&str>) -> Option<Error> {
@@ -152,6 +184,16 @@ impl OutcomeParser<'_> {
                 let key = String::from_utf8_lossy(&head.key);
                 let expected = self.show(head.id);
                 error!(Conflict, "the last event of key {key:?} is {}, not {expected} as expected", found?)
+                    .of_changed_key()
+            }
+            "unheld" => {
+                let AckedEvent { member, id } = self.append.acks().get(detail.parse::<usize>().ok()?)?;
+                error!(
+                    Conflict,
+                    "this member of the group {} no longer holds the event {id}, so nothing was appended; it has been \
+                     finished or taken over",
+                    member.group
+                )
             }
             "progress" => {
                 let step = self.append.progress()?;

@@ -1,28 +1,42 @@
 //! Turns a batch into a call of the append script. `lua/append.lua` describes the keys and the arguments.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::batch::{Batch, Part};
-use super::pending::{Due, Extras, JobRow, PendingAppend};
+use super::pending::{AckedEvent, Due, Extras, GroupMember, JobChange, JobRef, JobRow, PendingAppend};
 use super::writer_record::{BatchId, RECORD_LIFE};
 use crate::model::event::NewEvent;
 use crate::model::id::{EntryId, EventId};
 use crate::model::keys::queue_key;
-use crate::storage::live::lua;
+use crate::storage::live::{group_script_keys, lua};
 use crate::valkey::{Args, Command, Script};
 
+/// Lua makes each function of a script anew in every call. So a batch with no extras takes a script without theirs.
+static APPEND_EVENTS: Script = Script::deny_oom(&[
+    lua::IDS,
+    lua::STREAM_STATE,
+    lua::BRAND,
+    include_str!("lua/preflight.lua"),
+    include_str!("lua/write_events.lua"),
+    include_str!("lua/append.lua"),
+]);
 static APPEND: Script = Script::deny_oom(&[
     lua::IDS,
     lua::STREAM_STATE,
     lua::MISSING_ENTRIES,
     lua::BRAND,
     lua::KEY_HEADS,
+    lua::TRIMMED_PENDING,
+    lua::GROUP_KEYS,
+    lua::PENDING,
     include_str!("lua/preflight.lua"),
     include_str!("lua/write_events.lua"),
     include_str!("lua/once_tokens.lua"),
     include_str!("lua/enqueue_jobs.lua"),
+    include_str!("lua/ack_cause.lua"),
     include_str!("lua/conditions.lua"),
     include_str!("lua/append.lua"),
 ]);
@@ -35,28 +49,40 @@ impl Batch<'_> {
     /// `known_top` is the top as of the batch before. `is_resend` says that an earlier try may have landed.
     pub(crate) fn script_call(&self, id: &BatchId, known_top: EntryId, is_resend: bool) -> Command {
         let job_keys = self.job_keys();
-        // Jobs leave the top as it was, so an unchanged top proves nothing about a batch that has some.
-        let top_is_proof = is_resend && job_keys.is_empty();
+        let ackers = self.ackers();
+        // Jobs and acks leave the top as it was, so an unchanged top proves nothing about a batch that has some.
+        let top_is_proof = is_resend && job_keys.is_empty() && ackers.is_empty();
         let host_clock = Duration::from_millis(self.clock_ms().unwrap_or(0));
         let earliest_server_clock = host_clock.saturating_sub(MAX_CLOCK_LEAD);
 
-        let condition_keys = self.condition_keys();
-        let more_keys = condition_keys.iter().chain(&job_keys).map(String::as_bytes);
-        let mut call = APPEND
-            .call([self.keys.stream(), id.record_key.as_bytes()].into_iter().chain(more_keys))
+        let mut keys = vec![self.keys.stream().to_vec(), id.record_key.as_bytes().to_vec()];
+        keys.extend(self.condition_keys().into_iter().map(String::into_bytes));
+        let mut groups = Vec::new();
+        for member in &ackers {
+            groups.push(json!({"group": member.group, "member": member.name, "first_key": keys.len() + 1}));
+            keys.extend(group_script_keys(&member.stream, member.group.as_bytes()));
+        }
+        let first_queue_key = (!job_keys.is_empty()).then_some(keys.len() + 1);
+        keys.extend(job_keys.into_iter().map(String::into_bytes));
+
+        let has_extras = self.appends.iter().any(|append| append.extras.is_some());
+        let mut call = if has_extras { &APPEND } else { &APPEND_EVENTS }
+            .call(keys)
             .arg(id.number)
             .arg(known_top)
             .arg(top_is_proof)
             .arg(RECORD_LIFE)
             .arg(earliest_server_clock)
-            .arg(self.keys.branded);
+            .arg(self.keys.branded)
+            .arg(first_queue_key)
+            .arg((!groups.is_empty()).then(|| Value::Array(groups).to_string()));
 
         let mut body = Args::new();
         for part in &self.parts {
             body.clear();
             put_body(&mut body, part, self.keys.branded);
             call.push(body.count());
-            call.push(part.extras().map(|extras| extras_as_json(extras, &part.appends[0])));
+            call.push(part.extras().map(|extras| extras_as_json(extras, &part.appends[0], &ackers)));
             call.push(part.first_minted_id.map(EntryId::ms));
             call.push(part.first_minted_id.map(EntryId::seq));
             call.push(part.event_count());
@@ -73,26 +99,44 @@ impl Batch<'_> {
         ["meta", "heads", "once", "once-due", "progress"].map(|suffix| self.keys.state_key(suffix)).into()
     }
 
-    fn job_keys(&self) -> Vec<String> {
-        let ids: Vec<_> =
-            self.appends.iter().flat_map(PendingAppend::jobs).filter_map(|job| job.id).collect();
-        if ids.is_empty() {
-            return Vec::new();
+    /// Returns the members whose events the batch acks, each once.
+    fn ackers(&self) -> Vec<&Arc<GroupMember>> {
+        let mut members = Vec::new();
+        for ack in self.appends.iter().flat_map(PendingAppend::acks) {
+            if place_among(&members, ack).is_none() {
+                members.push(&ack.member);
+            }
         }
-        let Some(queue) = self.keys.name.queue() else {
+        members
+    }
+
+    fn job_keys(&self) -> Vec<String> {
+        let uses_queue =
+            |append: &PendingAppend| !append.jobs().is_empty() || !append.job_changes().is_empty();
+        let Some(queue) = self.keys.name.queue().filter(|_| self.appends.iter().any(uses_queue)) else {
             return Vec::new();
         };
-        let queue_keys = ["pending", "schedule", "wake"].map(|suffix| queue_key(queue, suffix));
-        let row_keys = ids.iter().map(|id| queue_key(queue, format_args!("job:{id}")));
-        queue_keys.into_iter().chain(row_keys).collect()
+        let queue_keys =
+            ["pending", "schedule", "wake", "job-keys", "job:"].map(|suffix| queue_key(queue, suffix));
+        let ids = self.appends.iter().flat_map(PendingAppend::jobs).filter_map(|job| job.id);
+        queue_keys.into_iter().chain(ids.map(|id| queue_key(queue, format_args!("job:{id}")))).collect()
     }
 }
 
+/// Counts from 1, as Lua does.
+fn place_among(members: &[&Arc<GroupMember>], ack: &AckedEvent) -> Option<usize> {
+    members.iter().position(|member| Arc::ptr_eq(member, &ack.member)).map(|index| index + 1)
+}
+
 /// Keys and payloads may be any bytes, so they travel as arguments of their own and not in this JSON.
-fn extras_as_json(extras: &Extras, append: &PendingAppend) -> String {
+fn extras_as_json(extras: &Extras, append: &PendingAppend, ackers: &[&Arc<GroupMember>]) -> String {
     let expected_heads: Vec<_> = extras.expected_heads.iter().map(|head| head.id).collect();
     let jobs: Vec<_> = extras.jobs.iter().map(job_as_json).collect();
-    let mut object = json!({"expected_heads": expected_heads, "jobs": jobs});
+    let job_changes: Vec<_> = extras.job_changes.iter().map(job_change_as_json).collect();
+    let ack_as_json = |ack: &AckedEvent| json!({"id": ack.id.entry(), "acker": place_among(ackers, ack)});
+    let acks: Vec<_> = extras.acks.iter().map(ack_as_json).collect();
+    let mut object =
+        json!({"expected_heads": expected_heads, "jobs": jobs, "job_changes": job_changes, "acks": acks});
     if let Some(top) = extras.expected_top {
         object["expected_top"] = json!(top);
     }
@@ -115,11 +159,29 @@ fn extras_as_json(extras: &Extras, append: &PendingAppend) -> String {
 
 fn job_as_json(job: &JobRow) -> Value {
     let mut object = json!({"id": job.id, "is_id_minted": job.is_id_minted});
-    match job.due {
+    if let Some(key) = &job.key {
+        object["key"] = json!(key);
+    }
+    put_due(&mut object, job.due);
+    object
+}
+
+fn job_change_as_json(change: &JobChange) -> Value {
+    let mut object = match &change.job {
+        JobRef::Id(id) => json!({"id": id}),
+        JobRef::Key(key) => json!({"key": key}),
+    };
+    if let Some(due) = change.due {
+        put_due(&mut object, due);
+    }
+    object
+}
+
+fn put_due(object: &mut Value, due: Due) {
+    match due {
         Due::After(delay) => object["delay_ms"] = json!(Args::milliseconds(delay)),
         Due::At(time) => object["due_ms"] = json!(time.as_millisecond()),
     }
-    object
 }
 
 fn put_body(out: &mut Args, part: &Part<'_>, is_stream_branded: bool) {

@@ -79,6 +79,8 @@ impl Batch<'_> {
                 && extras.expected_heads.is_empty()
                 && extras.once.is_none()
                 && extras.jobs.is_empty()
+                && extras.job_changes.is_empty()
+                && extras.acks.is_empty()
         };
         let suits = |append: &PendingAppend| {
             !append.events.is_empty() && append.extras.as_deref().is_none_or(only_progress)

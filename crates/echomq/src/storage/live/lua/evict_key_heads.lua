@@ -15,7 +15,8 @@ local PAUSE_FOR_FIRST_RELEASE_MS = 30 * 24 * 3600 * 1000
 
 local meta_epoch, last_archived, policy_json, totals_json, evicted_field, paused_until = unpack(
   redis.call('HMGET', meta_key, 'epoch', 'last', 'policy', 'totals', 'heads_evicted', 'heads_kept_until'))
-local field, epoch, cold_through = unpack(redis.call('HMGET', heads_key, 'field', 'epoch', 'cold_through'))
+local field, epoch, cold_through, older_keys =
+  unpack(redis.call('HMGET', heads_key, 'field', 'epoch', 'cold_through', 'older_keys'))
 if not last_archived or not policy_json or not totals_json or epoch ~= meta_epoch then
   return 0
 end
@@ -27,7 +28,8 @@ end
 
 local policy = cjson.decode(policy_json)
 local archive_keeps_all = not policy.discard and type(policy.archive_for_ms) ~= 'number'
-if not archive_keeps_all or tonumber(paused_until or 0) > now_ms() or redis.call('HLEN', heads_key) <= max_keys then
+local key_count = redis.call('HLEN', heads_key) - (older_keys or 0)
+if not archive_keeps_all or tonumber(paused_until or 0) > now_ms() or key_count <= max_keys then
   return 0
 end
 
@@ -50,10 +52,11 @@ table.sort(candidates, function(left, right)
   return left.last_ms < right.last_ms
 end)
 
-local names = {}
+local names, names_of_older_ids = {}, {}
 cold_through = cold_through or '0-0'
 for index = 1, math.min(#candidates, SAMPLE_SIZE / 2) do
   names[index] = candidates[index].name
+  names_of_older_ids[index] = 'o' .. string.sub(names[index], 2)
   cold_through = later_id(cold_through, candidates[index].last_id)
 end
 if string.sub(field, 1, #EVICTING_PREFIX) ~= EVICTING_PREFIX then
@@ -62,4 +65,5 @@ if string.sub(field, 1, #EVICTING_PREFIX) ~= EVICTING_PREFIX then
 end
 redis.call('HSET', heads_key, 'field', field, 'cold_through', cold_through)
 redis.call('HDEL', heads_key, unpack(names))
+forget_older_ids(heads_key, unpack(names_of_older_ids))
 return 1

@@ -12,7 +12,18 @@ pub(crate) const TRIMMED_PENDING: &str = include_str!("include/trimmed_pending.l
 pub(crate) const HIDDEN: &str = include_str!("include/hidden.lua");
 pub(crate) const HIDDEN_KEYS: &str = include_str!("include/hidden_keys.lua");
 pub(crate) const BRAND: &str = include_str!("include/brand.lua");
-pub(crate) const KEY_HEADS: &str = include_str!("include/key_heads.lua");
+pub(crate) const ENTRY_KEY: &str = include_str!("include/entry_key.lua");
+pub(crate) const KEY_HEADS: &str = concat!(
+    include_str!("include/entry_key.lua"),
+    include_str!("include/older_ids.lua"),
+    include_str!("include/key_heads.lua")
+);
+pub(crate) const GROUP_KEYS: &str = include_str!("include/group_keys.lua");
+pub(crate) const PENDING: &str = concat!(
+    include_str!("include/pending.lua"),
+    include_str!("include/key_queues.lua"),
+    include_str!("include/finish_events.lua")
+);
 pub(crate) const TRIM_BOUNDS: &str = include_str!("include/trim_bounds.lua");
 pub(crate) const SIZE_ESTIMATE: &str = include_str!("include/size_estimate.lua");
 pub(crate) const TRIM_INPUTS: &str = include_str!("include/trim_inputs.lua");

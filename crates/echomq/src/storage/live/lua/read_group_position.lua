@@ -1,11 +1,13 @@
 -- Reads where a group stands, at one instant. It returns nil if there is no such group in this epoch.
 --
--- The reply is its last delivered id, its archive backlog, the ids of its pending events in both lists, and
--- an id that no pending event is before if there were too many to list.
+-- The reply is its last delivered id, its archive backlog, the ids of its pending events in both lists,
+-- an id that no pending event is before if there were too many to list, and the field that it is ordered by.
+-- Last come the marks of its acks' effects, each list behind the meta key of the stream that they went to.
 local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local backlog_key = KEYS[3]
 local trimmed_pending_key = KEYS[4]
+local members_key = KEYS[5]
 
 local epoch = ARGV[1]
 local group_name = ARGV[2]
@@ -39,4 +41,13 @@ else
   end
 end
 
-return { group.position, redis.call('LRANGE', backlog_key, 0, -1), unfinished, unlisted_from }
+local effects = {}
+for _, field in ipairs(redis.call('HKEYS', members_key)) do
+  local effects_meta_key = string.match(field, '^effects:(.*)$')
+  if effects_meta_key then
+    effects[#effects + 1] = { effects_meta_key, redis.call('HGET', members_key, field) }
+  end
+end
+
+local backlog = redis.call('LRANGE', backlog_key, 0, -1)
+return { group.position, backlog, unfinished, unlisted_from, redis.call('HGET', members_key, 'order_by'), effects }

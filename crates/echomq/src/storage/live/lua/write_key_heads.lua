@@ -11,8 +11,11 @@ local range_through = ARGV[4]
 -- The part of that range from which unarchived events were missing. It is empty if none were.
 local skipped_after = ARGV[5]
 local skipped_through = ARGV[6]
+-- A part of it that covers every gap, archived or not. It is empty if there is none.
+local unseen_after = ARGV[7]
+local unseen_through = ARGV[8]
 -- From here on come a key and an id for each event of the range that has a key.
-local FIRST_EVENT_ARGUMENT = 7
+local FIRST_EVENT_ARGUMENT = 9
 
 local stream = read_stream_state(stream_key, meta_key)
 if stream.epoch ~= epoch then
@@ -38,5 +41,8 @@ end
 take_in_events(heads_key, indexed_through, range_through, events)
 if id_before(skipped_after, skipped_through) then
   note_skipped_range(heads_key, skipped_after, skipped_through)
+end
+if id_before(unseen_after, unseen_through) then
+  note_unseen_range(heads_key, unseen_after, unseen_through)
 end
 return key_heads_through(stream, heads_key, key_field)

@@ -1,7 +1,9 @@
 -- Appends a batch at most once, and each of its parts whole or not at all (law 2).
 --
 -- It answers with a receipt: a line with the batch's number, and then an outcome line for each part.
---   ok <first id> <job>...   It landed. The id is "0-0" unless ids were minted. Duplicate jobs follow, by index.
+--   ok <first id> <note>...  It landed. The id is "0-0" unless ids were minted. A note is "duplicate:<index>" for a job
+--                            that was there, "absent:<index>" for a change whose job was not waiting, or "unkeyed" if
+--                            it expected a key's head and has an event with no key.
 --   once <content> <ids>     Its token has been used, by an append that got these ids. The content of the two
 --                            is "same", "different" or "unknown".
 --   top <id>                 The top is not the expected one.
@@ -12,6 +14,7 @@
 --   keyless                  It expects a key's head, and the stream has no key field.
 --   behind                   The key heads must catch up first.
 --   cold                     An expected key may have been evicted from the heads, and must be looked up first.
+--   unheld <index>           The member no longer holds that event of those to ack.
 --   collision                A minted job id is taken.
 --
 -- Or it writes nothing, and answers with a single line.
@@ -22,9 +25,6 @@ local target = { key = KEYS[1], branded = ARGV[6] == '1' }
 local record_key = KEYS[2]
 -- These are given unless the batch is a single part with no extras.
 local state_keys = KEYS[3] and { meta = KEYS[3], heads = KEYS[4], once = KEYS[5], once_due = KEYS[6], progress = KEYS[7] }
--- These are given if the batch has jobs. The key of each job's row follows them.
-local queue = KEYS[8] and { pending = KEYS[8], schedule = KEYS[9], wake = KEYS[10] }
-local next_row_key = 11
 
 local batch_number = ARGV[1]
 -- This is the top as of the writer's batch before this one.
@@ -33,8 +33,15 @@ local known_top = ARGV[2]
 local top_is_proof = ARGV[3] == '1'
 local record_life_ms = ARGV[4]
 local earliest_server_ms = tonumber(ARGV[5])
--- ARGV[6] says whether minted ids are branded. The parts follow it.
-local next_argument = 7
+-- ARGV[6] says whether minted ids are branded.
+-- If the batch has jobs, the queue's keys start at this place in KEYS. The key of each new job's row follows them.
+local first_queue_key = tonumber(ARGV[7])
+local queue = first_queue_key and name_queue_keys(first_queue_key)
+local next_row_key = first_queue_key and first_queue_key + QUEUE_KEY_COUNT
+-- These are the members whose events the batch acks. ack_cause.lua describes them.
+local ackers = ARGV[8] ~= '' and cjson.decode(ARGV[8]) or {}
+-- The parts come last.
+local next_argument = 9
 
 -- Returns the answer if the batch must not be written now, and nil if it must.
 -- A batch is written on top of the one before it, and never twice. That is what makes it land once.
@@ -84,6 +91,9 @@ local function take_extras(json)
     job.row_key = KEYS[next_row_key]
     next_row_key = next_row_key + 1
   end
+  for _, ack in ipairs(extras.acks) do
+    ack.acker = ackers[ack.acker]
+  end
   return extras
 end
 
@@ -132,11 +142,18 @@ local function append_part(part, now)
   if extras.progress then
     redis.call('HSET', state_keys.progress, extras.progress.name, extras.progress.to)
   end
-  local duplicate_jobs = enqueue_jobs(queue, extras.jobs, now)
-  if #duplicate_jobs == 0 then
-    return 'ok ' .. first_id
+  local words = { 'ok', first_id }
+  if extras.key_field and index_own_events(target, state_keys.heads, extras) then
+    words[#words + 1] = 'unkeyed'
   end
-  return 'ok ' .. first_id .. ' ' .. table.concat(duplicate_jobs, ' ')
+  for _, index in ipairs(change_jobs(queue, extras.job_changes, now)) do
+    words[#words + 1] = 'absent:' .. index
+  end
+  for _, index in ipairs(enqueue_jobs(queue, extras.jobs, now)) do
+    words[#words + 1] = 'duplicate:' .. index
+  end
+  ack_causes(extras.acks, state_keys.meta, part.event_count ~= '0' and target.top)
+  return table.concat(words, ' ')
 end
 
 local early_answer = answer_from_record()
@@ -155,6 +172,9 @@ if state_keys then
 end
 if queue then
   preflight_queue(queue)
+end
+for _, acker in ipairs(ackers) do
+  preflight_acker(acker)
 end
 
 local lines = { batch_number }

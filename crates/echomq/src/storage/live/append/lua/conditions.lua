@@ -1,11 +1,12 @@
 -- Helpers that check an append's conditions. Each returns the outcome that stops the append, or nil.
--- They need key_heads.lua, write_events.lua, once_tokens.lua and enqueue_jobs.lua.
+-- They need key_heads.lua, write_events.lua, once_tokens.lua, enqueue_jobs.lua and ack_cause.lua.
 
 -- If the key heads are further behind than this, the client catches them up, so that no script runs for long.
 local MAX_ENTRIES_INDEXED = 256
 
 local function check_key_heads(target, keys, extras)
-  local stream = read_stream_state(target.key, keys.meta)
+  local stream = read_stream_state(target.key, keys.meta, true)
+  target.top = stream.top
   local key_field = stream.meta.policy and cjson.decode(stream.meta.policy).key_field
   if type(key_field) ~= 'string' then
     return 'keyless'
@@ -28,7 +29,18 @@ local function check_key_heads(target, keys, extras)
       return 'key ' .. last_id .. ' ' .. (index - 1)
     end
   end
+  extras.key_field = key_field
+  extras.indexed_through = indexed_through
   return nil
+end
+
+-- The heads were complete right before the append, as check_key_heads has noted in `extras`. Taking its events in
+-- now spares the next load from doing it, and the heads then know their keys even if the events are lost.
+-- Returns whether it has met an event with no key.
+local function index_own_events(target, heads_key, extras)
+  local _, has_unkeyed =
+    index_live_entries(target.key, heads_key, extras.key_field, extras.indexed_through, current_top(target), MAX_ENTRIES_INDEXED)
+  return has_unkeyed
 end
 
 local function check_conditions(target, keys, extras, now)
@@ -38,6 +50,10 @@ local function check_conditions(target, keys, extras, now)
     if earlier_ids then
       return 'once ' .. compare_with_first_use(keys, extras.once) .. ' ' .. earlier_ids
     end
+  end
+  local unheld_index = find_unheld(extras.acks)
+  if unheld_index then
+    return 'unheld ' .. unheld_index
   end
   if extras.progress then
     local reached = redis.call('HGET', keys.progress, extras.progress.name) or '0'

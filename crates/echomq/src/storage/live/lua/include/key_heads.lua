@@ -1,5 +1,5 @@
 -- Helpers for the key heads: the hash that holds each key's most recent ids.
--- They need ids.lua, missing_entries.lua and brand.lua.
+-- They need ids.lua, missing_entries.lua, entry_key.lua and older_ids.lua.
 --
 -- The hash has these fields.
 --   field, epoch   the key field and the epoch that it was built for
@@ -7,6 +7,11 @@
 --   skipped_after, skipped_through
 --                  a range from which unarchived events were missing when the heads passed it, if there is one
 --   cold_through   if some keys have been evicted, an id that none of their events is after
+--   unseen         ranges that lacked events when the heads passed them, each as "<after> <through>,".
+--                  Any key may have had events there. Elsewhere, the heads know which keys a later loss concerns.
+--   seen_through   the id up to which "unseen" is complete. The first release moves "through" and not this.
+--   o<key>, older_keys
+--                  what is known of the ids that have left the heads, as older_ids.lua describes
 --   k<key>         the key's head: its last id, a space, a flag, and then its older ids, oldest first
 --
 -- Each older id is packed into 10 bytes. The flag is "+" if the key has still older ones, and "=" if not.
@@ -18,8 +23,8 @@
 -- would take it for a new key. So with the first eviction, "field" gets a prefix that makes that release start anew.
 
 local EVICTING_PREFIX = '~evicting:'
-local PACKED_ID_BYTES = 10
 local MAX_OLDER_IDS = 31
+local MAX_UNSEEN_RANGES = 16
 local ENTRIES_PER_READ = 32
 
 -- Returns the id through which the heads are complete, or nil if they were built for something else.
@@ -70,8 +75,9 @@ local function add_to_key_head(heads_key, key, id, cold_through)
     -- This head only said that the archive has no event of the key.
     older_ids = ''
   elseif #last_ms < 15 and #last_sequence < 10 then
-    older_ids = older_ids .. struct.pack('>I6I4', tonumber(last_ms), tonumber(last_sequence))
+    older_ids = older_ids .. pack_id(tonumber(last_ms), tonumber(last_sequence))
     if #older_ids > MAX_OLDER_IDS * PACKED_ID_BYTES then
+      keep_older_ids(heads_key, key, older_ids, flag == '+')
       flag = '+'
       older_ids = string.sub(older_ids, PACKED_ID_BYTES + 1)
     end
@@ -94,14 +100,34 @@ local function add_again_to_key_head(heads_key, key, id, cold_through)
   elseif id ~= last_id then
     -- The list may lack this id. Without the list, readers search for the key's older events.
     redis.call('HSET', heads_key, 'k' .. key, last_id .. ' +')
+    forget_older_ids(heads_key, 'o' .. key)
   end
+end
+
+local function note_unseen_range(heads_key, after, through)
+  local ranges = {}
+  for range in string.gmatch(redis.call('HGET', heads_key, 'unseen') or '', '[^,]+') do
+    ranges[#ranges + 1] = range
+  end
+  -- The newest range grows to cover this one, if the two touch or there is no room for another.
+  local newest_after, newest_through = string.match(ranges[#ranges] or '', '^(%S+) (%S+)$')
+  if newest_after and (#ranges == MAX_UNSEEN_RANGES or not id_before(newest_through, after)) then
+    after, through = earlier_id(after, newest_after), later_id(through, newest_through)
+    ranges[#ranges] = nil
+  end
+  ranges[#ranges + 1] = after .. ' ' .. through
+  redis.call('HSET', heads_key, 'unseen', table.concat(ranges, ',') .. ',')
 end
 
 -- Takes in the events after `after`, which must be where the heads are complete through, up to `through`.
 -- `events` has a key and an id for each of those events that has a key.
 local function take_in_events(heads_key, after, through, events)
-  local furthest, skipped_through, cold_through =
-    unpack(redis.call('HMGET', heads_key, 'through', 'skipped_through', 'cold_through'))
+  local furthest, seen_through, skipped_through, cold_through =
+    unpack(redis.call('HMGET', heads_key, 'through', 'seen_through', 'skipped_through', 'cold_through'))
+  seen_through = seen_through or '0-0'
+  if seen_through ~= furthest then
+    note_unseen_range(heads_key, seen_through, furthest)
+  end
   local is_second_pass = id_before(after, furthest)
 
   local add = add_to_key_head
@@ -113,7 +139,8 @@ local function take_in_events(heads_key, after, through, events)
   end
 
   -- This field never goes back, because clients of the first release would then list events twice.
-  redis.call('HSET', heads_key, 'through', later_id(furthest, through))
+  furthest = later_id(furthest, through)
+  redis.call('HSET', heads_key, 'through', furthest, 'seen_through', furthest)
   if is_second_pass and id_before(through, skipped_through) then
     redis.call('HSET', heads_key, 'skipped_after', through)
   elseif is_second_pass then
@@ -128,49 +155,13 @@ local function note_skipped_range(heads_key, after, through)
   redis.call('HSET', heads_key, 'skipped_through', later_id(old_through or through, through))
 end
 
-local function is_branded_entry(id, fields)
-  if fields[1] ~= 'id' then
-    return false
-  end
-  local ms, sequence = split_id(id)
-  local brand_prefix, last_digit = brand_id(tonumber(ms), tonumber(sequence))
-  return fields[2] == brand_prefix .. string.sub(BASE_62, last_digit + 1, last_digit + 1)
-end
-
--- Returns the entry's value in the key field, or nil if it has none.
-local function key_of_entry(id, fields, key_field)
-  -- On a branded entry, "id" is ours, and the user's field of that name is stored as "~id".
-  local stored_name = key_field
-  if key_field == 'id' and is_branded_entry(id, fields) then
-    stored_name = '~id'
-  end
-  for index = 1, #fields, 2 do
-    if fields[index] == stored_name then
-      return fields[index + 1]
-    end
-  end
-  return nil
-end
-
--- Returns whether some event after `through` may be in the archive alone, where no script can read it.
-local function indexing_needs_archive(stream, through)
-  if not stream.meta.store then
-    return false
-  end
-  return last_missing_id_after(stream, through) ~= nil
-end
-
--- Takes in up to about `limit` live entries.
--- Returns the id through which the heads are then complete, and whether going on needs the archive.
-local function advance_key_heads(stream, heads_key, key_field, limit)
-  local through = open_key_heads(stream, heads_key, key_field)
-  if indexing_needs_archive(stream, through) then
-    return through, true
-  end
-
+-- Takes in up to about `limit` of the live entries after `through`, which is where the heads are complete through.
+-- Returns how far it has read, and whether it has met an entry with no key.
+local function index_live_entries(stream_key, heads_key, key_field, through, top, limit)
   local entries_read = 0
-  while entries_read < limit and id_before(through, stream.top) do
-    local entries = redis.call('XRANGE', stream.key, '(' .. through, '+', 'COUNT', ENTRIES_PER_READ)
+  local has_unkeyed = false
+  while entries_read < limit and id_before(through, top) do
+    local entries = redis.call('XRANGE', stream_key, '(' .. through, '+', 'COUNT', ENTRIES_PER_READ)
     local events = {}
     for _, entry in ipairs(entries) do
       local id, fields = entry[1], entry[2]
@@ -179,14 +170,34 @@ local function advance_key_heads(stream, heads_key, key_field, limit)
         events[#events + 1] = { key = key, id = id }
       end
     end
+    has_unkeyed = has_unkeyed or #events < #entries
 
-    local read_through = stream.top
+    local read_through = top
     if #entries == ENTRIES_PER_READ then
       read_through = entries[#entries][1]
     end
     take_in_events(heads_key, through, read_through, events)
-    through = key_heads_through(stream, heads_key, key_field)
+    through = read_through
     entries_read = entries_read + ENTRIES_PER_READ
+  end
+  return through, has_unkeyed
+end
+
+-- Takes in up to about `limit` live entries.
+-- Returns the id through which the heads are then complete, and whether going on needs the archive.
+local function advance_key_heads(stream, heads_key, key_field, limit)
+  local through = open_key_heads(stream, heads_key, key_field)
+  local last_missing = last_missing_id_after(stream, through)
+  -- No script can read what is in the archive alone.
+  if last_missing and stream.meta.store then
+    return through, true
+  elseif last_missing then
+    note_unseen_range(heads_key, through, last_missing)
+  end
+
+  if id_before(through, stream.top) then
+    index_live_entries(stream.key, heads_key, key_field, through, stream.top, limit)
+    through = key_heads_through(stream, heads_key, key_field)
   end
   return through, false
 end

@@ -31,6 +31,20 @@ local function restore_unfinished_work(saved)
   end
 end
 
+local function restore_order(saved, key_set_key)
+  local members_key = KEYS[saved.members_key]
+  redis.call('HSET', members_key, 'order_by', saved.order_by)
+  redis.call('SADD', key_set_key, members_key)
+
+  -- Queues that have outlived the stream's key name events that are pending no more. What is left is queued again.
+  for _, place in ipairs(saved.key_queue_keys) do
+    redis.call('UNLINK', KEYS[place])
+  end
+  redis.call('UNLINK', KEYS[saved.trimmed_pending_key])
+  redis.call('HINCRBY', members_key, 'unqueued', 1)
+  redis.call('HINCRBY', members_key, 'claims', 1)
+end
+
 -- A stock client's group that was made again at "$" stands after events that came between the wipe and then.
 -- Once it has been given something, nothing shows where it was made.
 local function has_never_read(group)
@@ -67,6 +81,9 @@ local function restore_positions(stream, plan, was_wiped)
     end
 
     if was_wiped or not present then
+      if saved.order_by then
+        restore_order(saved, KEYS[plan.key_set_key])
+      end
       restore_unfinished_work(saved)
       redis.call('SADD', KEYS[plan.key_set_key], KEYS[saved.backlog_key], KEYS[saved.trimmed_pending_key],
         KEYS[saved.dead_letters_key], KEYS[saved.later_dead_letters_key])

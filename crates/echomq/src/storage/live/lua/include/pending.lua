@@ -44,23 +44,10 @@ local function forget_events(ids)
   return forgotten_count
 end
 
-local function finish_events(ids)
-  in_chunks(ids, function(...)
-    redis.call('XACK', keys.stream, group_name, ...)
-  end)
-  forget_events(ids)
-end
-
--- Has `new_owner` claim up to `limit` of this member's entries, with XCLAIM's `options`, which must include JUSTID.
--- Returns how many entries that was, and the ids of those that are still in the stream.
-local function claim_own_entries(new_owner, limit, options)
-  local ids = {}
-  for index, pending in ipairs(redis.call('XPENDING', keys.stream, group_name, '-', '+', limit, member_name)) do
-    ids[index] = pending[1]
-  end
-
+-- Makes pending events those of `new_owner`, with XCLAIM's `options`, which must include JUSTID.
+-- Returns the ids of those that are still in the stream.
+local function give_events(ids, new_owner, options)
   local claimed_ids = {}
-  local is_claimed = {}
   in_chunks(ids, function(...)
     local command = { 'XCLAIM', keys.stream, group_name, new_owner, 0, ... }
     for _, option in ipairs(options) do
@@ -68,15 +55,38 @@ local function claim_own_entries(new_owner, limit, options)
     end
     for _, id in ipairs(redis.call(unpack(command))) do
       claimed_ids[#claimed_ids + 1] = id
-      is_claimed[id] = true
     end
   end)
+  if #claimed_ids == #ids then
+    return claimed_ids
+  end
 
   -- XCLAIM drops an entry that has left the stream from the pending list, so our own list must take it over.
+  local is_claimed = {}
+  for _, id in ipairs(claimed_ids) do
+    is_claimed[id] = true
+  end
   for _, id in ipairs(ids) do
     if not is_claimed[id] then
       add_trimmed_pending(keys, { id, new_owner })
     end
   end
-  return #ids, claimed_ids
+  return claimed_ids
+end
+
+-- Returns the ids of up to `limit` entries that a member has in the server's list, and that have been idle so long.
+local function list_entries_of(member, limit, min_idle_ms)
+  local ids = {}
+  local listed = redis.call('XPENDING', keys.stream, group_name, 'IDLE', to_digits(min_idle_ms), '-', '+', limit, member)
+  for index, pending in ipairs(listed) do
+    ids[index] = pending[1]
+  end
+  return ids
+end
+
+-- Has `new_owner` claim up to `limit` of this member's entries, as give_events does.
+-- Returns how many entries that was, and the ids of those that are still in the stream.
+local function claim_own_entries(new_owner, limit, options)
+  local ids = list_entries_of(member_name, limit, 0)
+  return #ids, give_events(ids, new_owner, options)
 end

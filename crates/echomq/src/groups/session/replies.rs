@@ -1,0 +1,76 @@
+//! What a group's scripts are asked, and what they answer.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::attempts::Pending;
+use crate::model::event::Event;
+use crate::model::id::{EntryId, IdRange};
+
+/// A page of live events that are now pending for the member.
+pub(super) struct GroupPage {
+    pub(super) events: Vec<Event>,
+    /// Whether the stream had fewer events than were asked for.
+    pub(super) reaches_top: bool,
+    /// The first range of the archive backlog, whose events are older than these.
+    pub(super) backlog: Option<IdRange>,
+    /// The group's position after this page.
+    pub(super) position: EntryId,
+    /// Whether the group has any unfinished event, in this page or elsewhere.
+    pub(super) has_pending: bool,
+    /// Whether the group is ordered by key, and may take no new event now.
+    pub(super) is_held_up: bool,
+}
+
+pub(super) struct HeartbeatRequest {
+    pub(super) claim_after: Duration,
+    pub(super) is_first: bool,
+    pub(super) max_taken_over: usize,
+    pub(super) claim_cursor: EntryId,
+    /// The member has these in hand, and has yet to start them.
+    pub(super) waiting_ids: Vec<EntryId>,
+}
+
+pub(super) struct HeartbeatReply {
+    /// How often work has changed hands in the group.
+    pub(super) claims: u64,
+    pub(super) pending: Pending,
+    pub(super) taken_over_count: u64,
+    /// This is `0-0` once the whole pending list has been looked at.
+    pub(super) claim_cursor: EntryId,
+    pub(super) backlog: Option<IdRange>,
+    /// This is `None` if the group has too many trimmed pending events to tell.
+    pub(super) finished_through: Option<EntryId>,
+    pub(super) order_field: Option<String>,
+    /// This is set while some pending events are in no key's queue, and goes up whenever there are more.
+    pub(super) unqueued: Option<u64>,
+}
+
+pub(super) struct BacklogTake {
+    pub(super) outcome: TakeOutcome,
+    /// The range that is now first in the backlog.
+    pub(super) backlog: Option<IdRange>,
+}
+
+pub(super) enum TakeOutcome {
+    /// The events are pending now. All but these are the member's.
+    Taken {
+        withheld_ids: HashSet<EntryId>,
+    },
+    PeerWasFirst,
+    /// The group is ordered by key, and may take no new event now.
+    HeldUp,
+}
+
+pub(super) struct Joined {
+    pub(super) is_new: bool,
+    /// Whether the group was there, and has only now been ordered by key.
+    pub(super) is_newly_ordered: bool,
+    pub(super) order_field: Option<String>,
+}
+
+pub(super) struct Settled {
+    pub(super) may_start: bool,
+    /// These events have become the member's, because their key's turn has come.
+    pub(super) next_ids: Vec<EntryId>,
+}
