@@ -44,7 +44,7 @@ compat:
 # The seeded fault run, at length.
 chaos:
 	@scripts/install.sh test
-	CHAOS_SEEDS=$(SEEDS) cargo test --workspace --test bus chaos -- --nocapture
+	CHAOS_SEEDS=$(SEEDS) cargo test --workspace --test bus chaos -- --nocapture --test-threads 1
 
 # Laws broken on purpose, which the fault run must catch.
 mutants:

@@ -48,7 +48,7 @@ pub enum Actor {
 #[derive(Serialize, Deserialize)]
 pub struct Role {
     pub actor: Actor,
-    pub run_seed: u64,
+    pub scenario: Scenario,
     pub own_seed: u64,
     pub url: String,
     pub archive: String,
@@ -67,7 +67,7 @@ pub async fn act(role: Role) {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::WARN).init();
     let mut stage = Stage {
         name: role.own_seed.to_string(),
-        scenario: Scenario::of_seed(role.run_seed),
+        scenario: role.scenario,
         journal: Recorder::at(&role.journal),
         rng: Rng::with_seed(role.own_seed),
     };
@@ -99,11 +99,8 @@ pub async fn act(role: Role) {
             Actor::Table => stage.table(&stream).await,
             Actor::Member => consume(stream.group("ours", Start::Existing), "ours", &stage.journal).await,
             Actor::OrderedMember => consume_in_order(ordered_group(&stream), &stage.journal).await,
-            Actor::ShopCustomer | Actor::ShopFulfiller if stage.scenario.rolls_back() => {
-                std::future::pending().await
-            }
             Actor::ShopCustomer => shop::trade(&bus, &mut stage).await,
-            Actor::ShopFulfiller => shop::fulfil(&bus, false, &stage.journal).await,
+            Actor::ShopFulfiller => shop::fulfil(&bus, false).await,
             Actor::Worker => work(&bus.queue("test").unwrap(), false, &stage.journal).await,
             Actor::Gateway(which) => gateway_app::serve(&bus, &builder, role.gateway_ports[which]).await,
             // Sweeps on demand take no lease, so archivers really do race.

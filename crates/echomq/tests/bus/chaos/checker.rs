@@ -372,7 +372,7 @@ pub fn summary(run: &Outcome) -> String {
     };
     format!(
         "{:?}, {} events, {} lost, {} rollbacks, {} gaps, {} reads, {} warnings to followers, {} deliveries, {} jobs, \
-         {} batches handled through gateways, {} orders paid",
+         {} batches handled through gateways",
         run.scenario,
         run.log.len(),
         run.journal.iter().map(lost_of).sum::<usize>(),
@@ -383,6 +383,5 @@ pub fn summary(run: &Outcome) -> String {
         count(|line| matches!(line, Line::Handled { .. })),
         count(|line| matches!(line, Line::JobRan { .. })),
         count(|line| matches!(line, Line::AppHandled { .. })),
-        count(|line| matches!(line, Line::ShopPaid { .. })),
     )
 }

@@ -99,7 +99,6 @@ pub enum Line {
     ShopPaid {
         order: String,
     },
-    ShopShipping,
 
     /// A call failed in a way that no fault of this scenario excuses.
     Error(String),

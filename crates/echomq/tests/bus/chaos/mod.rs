@@ -14,6 +14,7 @@ pub mod shop;
 mod stock_actors;
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -29,7 +30,7 @@ use self::server::{Handles, Server, persist};
 use self::stock_actors::STOCK_GROUP;
 use crate::support::*;
 
-const ACTORS: [Actor; 30] = {
+const ACTORS: [Actor; 26] = {
     use Actor::*;
     [
         Writer,
@@ -56,10 +57,6 @@ const ACTORS: [Actor; 30] = {
         AppMember,
         AppQueueWorker,
         AppQueueWorker,
-        ShopCustomer,
-        ShopCustomer,
-        ShopFulfiller,
-        ShopFulfiller,
         Gateway(0),
         Gateway(1),
     ]
@@ -69,8 +66,6 @@ const FAULTS: usize = 24;
 const SURE_STRIKES: [usize; 2] = [8, 16];
 /// The two gateways are killed in turn, this many turns apart, besides the kills that the seed picks.
 const TURNS_PER_GATEWAY_KILL: usize = 6;
-/// So are the shop's four actors, this many turns apart.
-const TURNS_PER_SHOP_KILL: usize = 3;
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 #[tokio::test(flavor = "multi_thread")]
@@ -79,11 +74,11 @@ async fn the_laws_hold_under_faults() {
         return actors::act(serde_json::from_str(&role).unwrap()).await;
     }
     let Some(s3) = S3::start().await else { return };
-    let seeds = std::env::var("CHAOS_SEEDS").unwrap_or("0..5".into());
-    let (first, end) = seeds.split_once("..").expect("CHAOS_SEEDS is a range, such as 0..500");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let folder = tempfile::Builder::new().prefix(&format!("chaos-{seed}-")).tempdir().unwrap().keep();
-        let mut run = Run::start(&s3, seed, &folder).await;
+    for seed in seeds(0..5) {
+        let folder = folder_for(seed);
+        let mut run = Run::start(&s3, seed, Scenario::of_seed(seed), &folder).await;
+        run.actors = ACTORS.map(|actor| run.spawn(actor)).into();
+        run.wait_for_progress().await;
         run.inject_faults().await;
         // A broken law can stall the actors, and that would hide which law it was.
         assert!(
@@ -108,6 +103,16 @@ async fn the_laws_hold_under_faults() {
     }
 }
 
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("CHAOS_SEEDS") else { return default };
+    let (first, end) = seeds.split_once("..").expect("CHAOS_SEEDS is a range, such as 0..500");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn folder_for(seed: u64) -> PathBuf {
+    tempfile::Builder::new().prefix(&format!("chaos-{seed}-")).tempdir().unwrap().keep()
+}
+
 struct Run<'a> {
     s3: &'a S3,
     seed: u64,
@@ -123,8 +128,8 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    async fn start(s3: &'a S3, seed: u64, folder: &Path) -> Self {
-        let (scenario, mut rng) = (Scenario::of_seed(seed), Rng::with_seed(seed));
+    async fn start(s3: &'a S3, seed: u64, scenario: Scenario, folder: &Path) -> Self {
+        let mut rng = Rng::with_seed(seed);
         let mut server = Server::start(scenario).await;
         let builder = s3.direct(&server.url(), &format!("chaos-{seed}"));
         let bus = builder.clone().connect().await.unwrap();
@@ -141,15 +146,12 @@ impl<'a> Run<'a> {
         }
         actors::ordered_group(&handles.stream).create().await.unwrap();
         handles.stream.sweep().await.unwrap();
-        if !scenario.rolls_back() {
-            shop::open_shop(&bus).await;
-        }
         set_pattern(&bus, rooms::PATTERN, keep(rng.u64(..4)).max_delay(MS * 10)).await;
         if scenario == Scenario::OldDumps {
             server.dump(&handles).await;
         }
 
-        let mut run = Self {
+        let run = Self {
             s3,
             seed,
             scenario,
@@ -163,8 +165,6 @@ impl<'a> Run<'a> {
             actors: Vec::new(),
         };
         File::create(run.journal()).unwrap();
-        run.actors = ACTORS.map(|actor| run.spawn(actor)).into();
-        run.wait_for_progress().await;
         run
     }
 
@@ -175,7 +175,7 @@ impl<'a> Run<'a> {
     fn spawn(&mut self, actor: Actor) -> Child {
         let role = Role {
             actor,
-            run_seed: self.seed,
+            scenario: self.scenario,
             own_seed: self.rng.u32(..).into(),
             url: self.server.url(),
             archive: self.s3.minio.url(&format!("chaos-{}", self.seed)),
@@ -203,10 +203,6 @@ impl<'a> Run<'a> {
             }
             if turn % TURNS_PER_GATEWAY_KILL == TURNS_PER_GATEWAY_KILL / 2 {
                 let place = ACTORS.len() - 1 - turn / TURNS_PER_GATEWAY_KILL % 2;
-                self.actors[place] = self.spawn(ACTORS[place]);
-            }
-            if turn % TURNS_PER_SHOP_KILL == 1 && !self.scenario.rolls_back() {
-                let place = ACTORS.len() - 3 - turn / TURNS_PER_SHOP_KILL % 4;
                 self.actors[place] = self.spawn(ACTORS[place]);
             }
             tokio::time::sleep(MS * self.rng.u32(20..90)).await;
@@ -250,10 +246,6 @@ impl<'a> Run<'a> {
         ];
         // A counter whose last event another client has trimmed away cannot know what to expect.
         let mut awaited = kinds[..kinds.len() - usize::from(self.scenario == Scenario::StockTrims)].to_vec();
-        if !self.scenario.rolls_back() {
-            awaited.push(("customer", |line| matches!(line, Line::ShopPaid { .. })));
-            awaited.push(("fulfiller", |line| matches!(line, Line::ShopShipping)));
-        }
 
         let journal_size = || std::fs::metadata(self.journal()).unwrap().len();
         let (began, mut offset) = (Instant::now(), journal_size());
@@ -317,9 +309,6 @@ impl<'a> Run<'a> {
         self.server
             .broken
             .extend(gateway_app::check(&self.bus, self.scenario, &outcome.journal, &shown_in_queue).await);
-        if !self.scenario.rolls_back() {
-            self.server.broken.extend(shop::finish_and_check(&self.bus, &journal, &outcome.journal).await);
-        }
         outcome
     }
 

@@ -1,7 +1,7 @@
 //! What can go wrong in one run, beyond the faults that every run has.
 
 /// Every run kills clients, loses replies and fails requests to the store. None of that may lose anything.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Scenario {
     /// The server is killed and paused too, and keeps all that it acknowledged.
     Durable,

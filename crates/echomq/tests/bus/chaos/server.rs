@@ -88,6 +88,12 @@ impl Server {
         }
     }
 
+    pub fn lose_replies(&self, rng: &mut Rng) {
+        if let Deployment::Lone(_, proxy) = &self.deployment {
+            proxy.set_drop_rate(rng.u64(..), [0.002, 0.01, 0.03][rng.usize(..3)]);
+        }
+    }
+
     /// Afterwards, no request of a client that has been killed can still reach the server.
     pub async fn close_connections(&self) {
         if let Deployment::Lone(_, proxy) = &self.deployment {
@@ -140,7 +146,7 @@ impl Server {
         self.dumped_through = Some(info.last_generated_id.parse().unwrap());
     }
 
-    async fn wipe(&mut self, handles: &Handles, by_restart: bool) {
+    pub async fn wipe(&mut self, handles: &Handles, by_restart: bool) {
         // This is saved at once, while it lies beyond the archive.
         persist(async || handles.stream.set_cursor(PROBE, Start::New).await).await;
         let safe_through = last_archived(handles).await;

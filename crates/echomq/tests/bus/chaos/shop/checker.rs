@@ -10,9 +10,33 @@ fn field<'a>(event: &'a Event, name: &str) -> &'a str {
     event.text(name).unwrap()
 }
 
-pub fn check(stock: &[Event], orders: &[Event], reminders: u64, journal: &[Line]) -> Vec<String> {
-    [check_stock(stock), check_orders(stock, orders, reminders, journal), check_shipping_order(stock, orders)]
-        .concat()
+pub struct Outcome {
+    /// After a wipe, a step happens at least once, and what was not archived is gone.
+    pub was_wiped: bool,
+    pub stock: Vec<Event>,
+    pub orders: Vec<Event>,
+    pub reminders: u64,
+    pub journal: Vec<Line>,
+}
+
+/// Returns a sentence for each thing that is wrong.
+pub fn check(run: &Outcome) -> Vec<String> {
+    let mut broken = check_stock(&run.stock);
+    broken.extend(
+        run.journal.iter().filter(|line| matches!(line, Line::Error(_))).map(|line| format!("{line:?}")),
+    );
+    if run.was_wiped {
+        broken.extend(check_nothing_is_left_undone(run));
+    } else {
+        broken.extend(check_shipping_order(&run.stock, &run.orders));
+        broken.extend(check_each_step_happened_once(run));
+    }
+    broken
+}
+
+pub fn summary(run: &Outcome) -> String {
+    let count = |kind| run.orders.iter().filter(|event| field(event, "type") == kind).count();
+    format!("{} orders paid, {} shipped, {} refunded", count("Paid"), count("Shipped"), count("Refunded"))
 }
 
 fn check_stock(stock: &[Event]) -> Vec<String> {
@@ -37,14 +61,29 @@ fn check_stock(stock: &[Event]) -> Vec<String> {
     broken
 }
 
-fn check_orders(stock: &[Event], orders: &[Event], reminders: u64, journal: &[Line]) -> Vec<String> {
-    let mut all: Vec<_> = orders.iter().chain(stock).filter(|event| event.get("order").is_some()).collect();
+/// Returns the types of each order's events in both logs, in the order of the alphabet.
+fn types_by_order(run: &Outcome) -> HashMap<&str, Vec<&str>> {
+    let mut all: Vec<_> =
+        run.orders.iter().chain(&run.stock).filter(|event| event.get("order").is_some()).collect();
     all.sort_by_key(|event| field(event, "type"));
     let mut types_by_order = HashMap::<&str, Vec<&str>>::new();
     for event in all {
         types_by_order.entry(field(event, "order")).or_default().push(field(event, "type"));
     }
+    types_by_order
+}
 
+fn check_nothing_is_left_undone(run: &Outcome) -> Vec<String> {
+    let is_open = |types: &[&str]| {
+        types.contains(&"Paid") && !types.contains(&"Shipped") && !types.contains(&"Refunded")
+    };
+    let open = types_by_order(run).into_iter().filter(|(_, types)| is_open(types));
+    open.map(|(order, types)| format!("law 5: the shop has never finished {order}: {types:?}")).collect()
+}
+
+fn check_each_step_happened_once(run: &Outcome) -> Vec<String> {
+    let Outcome { reminders, journal, .. } = run;
+    let types_by_order = types_by_order(run);
     let mut broken = Vec::new();
     let mut unpaid = 0;
     for (order, types) in &types_by_order {
@@ -54,7 +93,7 @@ fn check_orders(stock: &[Event], orders: &[Event], reminders: u64, journal: &[Li
             _ => broken.push(format!("the shop has not acted once on {order}: {types:?}")),
         }
     }
-    if reminders != unpaid {
+    if *reminders != unpaid {
         broken.push(format!("the shop has {reminders} reminders for {unpaid} unpaid orders"));
     }
     for line in journal {

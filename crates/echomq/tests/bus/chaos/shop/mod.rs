@@ -1,6 +1,6 @@
-//! The shop example in a fault run. Its own code does the work, and its two logs are then checked.
+//! The shop example under faults. Its own code does the work, and a checker then reads its two logs.
 //!
-//! It takes part wherever the server keeps what it has acknowledged, since only there does a step happen exactly once.
+//! With an even seed the server keeps all that it has acknowledged. With an odd one it is wiped now and then.
 
 #[path = "../../../../examples/shop/fulfilment.rs"]
 mod fulfilment;
@@ -11,96 +11,96 @@ mod service;
 #[path = "../../../../examples/shop/stock.rs"]
 mod stock;
 
+mod actors;
 mod checker;
 
-use echomq::{Backoff, Bus, Delivery, ErrorKind, Group, Result, Verdict};
+use std::time::Instant;
 
-use self::order::Item;
+pub(super) use self::actors::{fulfil, trade};
 use self::service::Shop;
-use super::actors::{CLAIM_AFTER, Stage};
-use super::journal::{Line, Recorder};
+use super::actors::Actor::{self, Archiver, ShopCustomer, ShopFulfiller};
+use super::journal::{self, Line};
+use super::scenario::Scenario;
 use super::server::persist;
+use super::{LONGEST_STALL, Run, folder_for, seeds};
 use crate::support::*;
 
-const SHELVES: [&str; 3] = ["north", "south", "west"];
+const ACTORS: [Actor; 6] =
+    [ShopCustomer, ShopCustomer, ShopFulfiller, ShopFulfiller, ShopFulfiller, Archiver];
+const FAULTS: usize = 20;
+/// The shop must get this much done between two faults.
+const ORDERS_PER_FAULT: usize = 6;
+const TURNS_PER_STRIKE: usize = 10;
 
-pub async fn open_shop(bus: &Bus) {
-    Shop::open(bus).unwrap().set_policies(20).await.unwrap();
-}
+#[tokio::test(flavor = "multi_thread")]
+async fn the_shop_never_oversells_and_ships_each_order_once_in_its_turn() {
+    if let Some(role) = testkit::role() {
+        return super::actors::act(serde_json::from_str(&role).unwrap()).await;
+    }
+    let Some(s3) = S3::start().await else { return };
+    for seed in seeds(0..2) {
+        let scenario = if seed % 2 == 0 { Scenario::Durable } else { Scenario::Wipes };
+        let folder = folder_for(seed);
+        let mut run = Run::start(&s3, seed, scenario, &folder).await;
+        let shop = Shop::open(&run.bus).unwrap();
+        shop.set_policies(20).await.unwrap();
+        run.actors = ACTORS.map(|actor| run.spawn(actor)).into();
+        inject_faults(&mut run).await;
 
-/// Repeats a call until it is answered, as a careful caller would.
-async fn insist<T>(stage: &Stage, mut call: impl AsyncFnMut() -> Result<T>) -> T {
-    loop {
-        match call().await {
-            Ok(answer) => return answer,
-            // Rivals have got in first every time.
-            Err(error) if error.kind() == ErrorKind::Conflict => {}
-            Err(error) => stage.excuse(&error).await,
-        }
+        run.actors.clear();
+        run.server.heal();
+        run.server.close_connections().await;
+        s3.proxy.set_rule(|_| testkit::Fault::None);
+        persist(async || fulfil(&run.bus, true).await).await;
+        let outcome = checker::Outcome {
+            was_wiped: scenario.rolls_back(),
+            stock: events(shop.stock_log.read(..)).await,
+            orders: events(shop.order_log.read(..)).await,
+            reminders: run.bus.queue("shop").unwrap().info().await.unwrap().scheduled,
+            journal: journal::read_from(&run.journal(), 0),
+        };
+        let broken = checker::check(&outcome);
+        assert!(
+            broken.is_empty(),
+            "seed {seed} breaks: {:#?}\nsee {}",
+            &broken[..broken.len().min(5)],
+            folder.display()
+        );
+        println!("seed {seed}: the shop, {scenario:?}, {}", checker::summary(&outcome));
+        std::fs::remove_dir_all(folder).unwrap();
     }
 }
 
-/// Somewhat less comes in than is ordered, so that the shelves are often empty.
-pub async fn trade(bus: &Bus, stage: &mut Stage) -> Result<()> {
-    let shop = Shop::open(bus)?;
-    for round in 0.. {
-        let name = format!("{}-{round}", stage.name);
-        let [shelf, other_shelf] = [(); 2].map(|()| SHELVES[stage.rng.usize(..SHELVES.len())]);
-        let item = Item { shelf: shelf.to_owned(), count: stage.rng.u32(1..4) };
-        match stage.rng.u8(..8) {
-            0..3 => drop(insist(stage, async || shop.receive(&name, &item).await).await),
-            3 => drop(insist(stage, async || shop.transfer(&name, &item, other_shelf).await).await),
-            _ => {
-                let placed = insist(stage, async || shop.place(&name, "customer", item.clone()).await).await;
-                let paid = insist(stage, async || shop.pay(&name).await).await;
-                match placed.and(paid) {
-                    Ok(()) => stage.journal.write(Line::ShopPaid { order: name }),
-                    Err(refusal) => {
-                        stage.journal.write(Line::Error(format!("{name} was refused: {refusal}")))
-                    }
-                }
+async fn inject_faults(run: &mut Run<'_>) {
+    for turn in 1..=FAULTS {
+        wait_for_orders(run, turn * ORDERS_PER_FAULT).await;
+        match run.rng.u8(..10) {
+            _ if turn % TURNS_PER_STRIKE == 5 && run.scenario.rolls_back() => {
+                run.server.wipe(&run.handles, false).await
             }
+            _ if turn % TURNS_PER_STRIKE == 5 => run.server.strike(&run.handles, &mut run.rng).await,
+            0..=4 => {
+                let place = run.rng.usize(..ACTORS.len());
+                run.actors[place] = run.spawn(ACTORS[place]);
+            }
+            5..=7 => run.server.lose_replies(&mut run.rng),
+            // This lasts longer than a member's claim, so its peers take over while it is still at work.
+            8 => {
+                let stalled = &run.actors[run.rng.usize(2..5)];
+                stalled.signal(testkit::Signal::SIGSTOP);
+                tokio::time::sleep(super::actors::CLAIM_AFTER * 2).await;
+                stalled.signal(testkit::Signal::SIGCONT);
+            }
+            _ => run.disturb_store(),
         }
-        tokio::time::sleep(MS * stage.rng.u32(..8)).await;
-    }
-    Ok(())
-}
-
-fn for_faults(group: Group, until_drained: bool) -> Group {
-    let group = group.claim_after(CLAIM_AFTER).max_attempts(1000).backoff(Backoff::new(MS * 5, MS * 20));
-    if until_drained { group.drain() } else { group }
-}
-
-/// Some attempts fail before their step, and some after it. A step that is done must not be done again.
-async fn with_failures(step: impl Future<Output = Result<Verdict>>) -> Result<Verdict> {
-    let failure = Verdict::Retry("the fault run says so".into());
-    match fastrand::u8(..8) {
-        0 => Ok(failure),
-        1 => step.await.map(|_| failure),
-        _ => step.await,
     }
 }
 
-pub async fn fulfil(bus: &Bus, until_drained: bool, journal: &Recorder) -> Result<()> {
-    let shop = Shop::open(bus)?;
-    let selling = for_faults(fulfilment::selling(&shop), until_drained);
-    let selling = selling.run(|event| with_failures(fulfilment::sell(shop.clone(), event)));
-    let shipping = for_faults(fulfilment::shipping(&shop), until_drained).run(|event: Delivery| {
-        journal.write(Line::ShopShipping);
-        with_failures(fulfilment::ship(shop.clone(), event))
-    });
-    if until_drained {
-        selling.await?;
-        return shipping.await;
+async fn wait_for_orders(run: &Run<'_>, count: usize) {
+    let began = Instant::now();
+    let is_paid = |line: &&Line| matches!(line, Line::ShopPaid { .. });
+    while journal::read_from(&run.journal(), 0).iter().filter(is_paid).count() < count {
+        assert!(began.elapsed() < LONGEST_STALL, "the shop has stalled; see {}", run.folder.display());
+        tokio::time::sleep(MS * 10).await;
     }
-    tokio::try_join!(selling, shipping).map(drop)
-}
-
-/// Finishes what is left, and returns a sentence for each thing that is wrong.
-pub async fn finish_and_check(bus: &Bus, recorder: &Recorder, journal: &[Line]) -> Vec<String> {
-    persist(async || fulfil(bus, true, recorder).await).await;
-    let shop = Shop::open(bus).unwrap();
-    let (stock, orders) = (events(shop.stock_log.read(..)).await, events(shop.order_log.read(..)).await);
-    let reminders = bus.queue("shop").unwrap().info().await.unwrap().scheduled;
-    checker::check(&stock, &orders, reminders, journal)
 }
