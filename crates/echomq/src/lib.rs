@@ -141,5 +141,5 @@ pub mod internal {
 #[doc = include_str!("../../../docs/reading.md")]
 #[doc = include_str!("../../../docs/many-streams.md")]
 #[doc = include_str!("../../../docs/jobs.md")]
-#[doc = include_str!("../../../docs/event-sourcing.md")]
+#[doc = include_str!("../../../docs/state.md")]
 struct Guides;
