@@ -9,7 +9,7 @@ use testkit::Valkey;
 use tokio::task::JoinSet;
 
 use crate::data::{self, NAMES};
-use crate::measure::Outcome;
+use crate::measure::{Outcome, Sample, Task};
 use crate::report::Target::AtLeast;
 use crate::report::{Report, Rounds, Target};
 
@@ -73,8 +73,13 @@ pub async fn run(report: &mut Report, is_tiny: bool, rounds: usize) -> Outcome {
         }
         for _ in 0..rounds {
             for (name, is_ordered) in [("unordered", false), ("ordered", true)] {
+                let clock = Task { server: server.pid(), ..Task::default() }.start();
                 let rate = drain(&server, load, is_ordered, count).await?;
-                report.note(&format!("{name}, {}", load.name), "events/s", rate);
+                report.add(
+                    &format!("{name}, {}", load.name),
+                    "events/s",
+                    Sample { value: rate, ..clock.rate(count) },
+                );
                 stream.remove_group("g").await?;
             }
         }

@@ -86,8 +86,13 @@ impl Proxy {
 
     /// Closes every connection, and leads new ones to another port.
     pub fn retarget(&self, port: u16) {
-        self.shared.faults().target = port;
+        self.retarget_next(port);
         self.cut();
+    }
+
+    /// Leads new connections to another port, and leaves the open ones as they are.
+    pub fn retarget_next(&self, port: u16) {
+        self.shared.faults().target = port;
     }
 
     /// Closes every connection.

@@ -35,10 +35,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // Four customers want two mugs each, and three of them pay.
     for number in ["order-1", "order-2", "order-3", "order-4"] {
-        shop.place(number, &format!("customer of {number}"), mugs("mugs@store", 2)).await??;
+        shop.place(&format!("checkout of {number}"), number, mugs("mugs@store", 2)).await??;
     }
     for number in ["order-1", "order-2", "order-3"] {
-        shop.pay(number).await??;
+        shop.pay(&format!("payment of {number}"), number).await??;
     }
     println!("reminders still to be sent: {}", bus.queue("shop")?.info().await?.scheduled);
 

@@ -35,12 +35,14 @@ pub enum OrderEvent {
     Refunded,
 }
 
+pub type Refusal = &'static str;
+
 impl Decider for Order {
     type Command = OrderCommand;
     type Event = OrderEvent;
-    type Error = &'static str;
+    type Error = Refusal;
 
-    fn decide(&self, command: &OrderCommand) -> Result<Vec<OrderEvent>, &'static str> {
+    fn decide(&self, command: &OrderCommand) -> Result<Vec<OrderEvent>, Refusal> {
         let event = match (self, command) {
             (Self::Unknown, OrderCommand::Place(item)) => OrderEvent::Placed(item.clone()),
             (Self::Placed(item), OrderCommand::Pay) => OrderEvent::Paid(item.clone()),

@@ -12,7 +12,7 @@ use super::order::OrderEvent;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS orders (number TEXT PRIMARY KEY, customer TEXT, count INTEGER, status TEXT);
+    CREATE TABLE IF NOT EXISTS orders (number TEXT PRIMARY KEY, shelf TEXT, count INTEGER, status TEXT);
     CREATE TABLE IF NOT EXISTS position (only_row INTEGER PRIMARY KEY, last_event TEXT);
 ";
 
@@ -54,7 +54,7 @@ impl ReadModel {
             match event.decode()? {
                 OrderEvent::Placed(item) => transaction.execute(
                     "INSERT INTO orders VALUES (?, ?, ?, 'Placed')",
-                    params![number, event.text("customer"), item.count],
+                    params![number, item.shelf, item.count],
                 )?,
                 _ => transaction
                     .execute("UPDATE orders SET status = ? WHERE number = ?", [event.text("type"), number])?,

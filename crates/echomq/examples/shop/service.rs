@@ -1,10 +1,12 @@
-//! What the shop's customers and staff can do. Each call is safe to repeat after an error.
+//! What the shop's customers and staff can do.
+//!
+//! Each call takes the caller's own id for its request. After an error, it is safe to repeat under that id for ten minutes.
 
 use std::time::Duration;
 
 use echomq::{Bus, Entities, NewJob, Policy, Result, Stream};
 
-use super::order::{Item, Order, OrderCommand};
+use super::order::{Item, Order, OrderCommand, Refusal};
 use super::stock::{OutOfStock, Shelf, StockCommand};
 
 const REMIND_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -33,34 +35,30 @@ impl Shop {
     }
 
     /// Returns how many the shelf has now.
-    pub async fn receive(&self, delivery_note: &str, item: &Item) -> Result<Result<u32, OutOfStock>> {
+    pub async fn receive(&self, request: &str, item: &Item) -> Result<Result<u32, OutOfStock>> {
         let receive = StockCommand::Receive { count: item.count };
-        let outcome = self.shelves.get(&item.shelf).command(&receive).once(delivery_note).await?;
+        let command = self.shelves.get(&item.shelf).command(&receive);
+        let outcome = command.once(request).field("request", request).await?;
         Ok(outcome.map(|executed| executed.state.in_stock))
     }
 
     /// Both shelves change, or neither does.
-    pub async fn transfer(
-        &self,
-        request: &str,
-        item: &Item,
-        to_shelf: &str,
-    ) -> Result<Result<(), OutOfStock>> {
+    pub async fn transfer(&self, request: &str, item: &Item, to: &str) -> Result<Result<(), OutOfStock>> {
         let send = StockCommand::SendAway { count: item.count };
         let receive = StockCommand::Receive { count: item.count };
-        let transfer = self.shelves.command_all([(item.shelf.as_str(), &send), (to_shelf, &receive)]);
-        Ok(transfer.once(request).field("reason", "transfer").await?.map(drop))
+        let command = self.shelves.command_all([(item.shelf.as_str(), &send), (to, &receive)]);
+        Ok(command.once(request).field("request", request).await?.map(drop))
     }
 
-    pub async fn place(&self, number: &str, customer: &str, item: Item) -> Result<Result<(), &'static str>> {
+    pub async fn place(&self, request: &str, number: &str, item: Item) -> Result<Result<(), Refusal>> {
         let reminder = NewJob::new(format!("please pay for {number}")).key(number).delay(REMIND_AFTER);
         let place = OrderCommand::Place(item);
-        let command = self.orders.get(number).command(&place).once(format!("place {number}"));
-        Ok(command.field("customer", customer).enqueue(reminder).await?.map(drop))
+        let command = self.orders.get(number).command(&place);
+        Ok(command.once(request).enqueue(reminder).await?.map(drop))
     }
 
-    pub async fn pay(&self, number: &str) -> Result<Result<(), &'static str>> {
-        let command = self.orders.get(number).command(&OrderCommand::Pay).once(format!("pay {number}"));
-        Ok(command.cancel_job(number).await?.map(drop))
+    pub async fn pay(&self, request: &str, number: &str) -> Result<Result<(), Refusal>> {
+        let command = self.orders.get(number).command(&OrderCommand::Pay);
+        Ok(command.once(request).cancel_job(number).await?.map(drop))
     }
 }

@@ -145,6 +145,7 @@ impl Group {
     ///
     /// At most [`concurrency`](Self::concurrency) deliveries are unsettled at a time, so by default the next
     /// comes only once the last has been settled. The stream ends when the member is stopped or drained.
+    /// One that is held past the [`timeout`](Self::timeout) counts as failed, though its holder may still be at work.
     ///
     /// ```
     /// use echomq::Start;
@@ -160,8 +161,9 @@ impl Group {
     /// }
     /// # Ok(()) }
     /// ```
-    pub fn deliveries(self) -> Deliveries {
-        Deliveries::new(self.options.settings.concurrency, |offers, stop| {
+    pub fn deliveries(mut self) -> Deliveries {
+        Deliveries::new(self.options.settings.concurrency, self.options.timeout.take(), |offers| {
+            let stop = offers.stop.clone();
             let handler = move |mut batch: Vec<Delivery>| offers.offer(batch.swap_remove(0));
             self.run_member(1, stop, handler).boxed()
         })

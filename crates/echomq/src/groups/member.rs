@@ -122,8 +122,10 @@ impl Member {
         };
         self.prefetch.adapt(arrived, now);
         self.queue.add_new(fetched.new);
+        // An event's first attempt may have been in a batch, and then it is due one of its own.
+        let max_attempts = self.settings.max_attempts.max(if self.batch_size > 1 { 2 } else { 1 });
         for (event, past) in fetched.resumed {
-            self.queue.add_resumed(event, past, self.settings.max_attempts);
+            self.queue.add_resumed(event, past, max_attempts);
         }
         if let Some(loss) = fetched.loss {
             self.stop_with(loss);

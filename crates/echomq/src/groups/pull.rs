@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -36,6 +37,7 @@ enum MemberTask {
 /// An event that has yet to be taken from the stream.
 pub(super) struct Offer {
     delivery: Delivery,
+    taken: oneshot::Sender<()>,
     verdict: oneshot::Sender<Verdict>,
 }
 
@@ -47,34 +49,49 @@ pub struct HeldDelivery {
 }
 
 /// The member's end of the stream.
-pub(super) struct Offers(mpsc::Sender<Offer>);
+pub(super) struct Offers {
+    sender: mpsc::Sender<Offer>,
+    pub(super) stop: CancellationToken,
+    /// This counts from when a delivery is taken, since a caller that is busy elsewhere has not failed at it.
+    timeout: Option<Duration>,
+}
 
 impl Offers {
-    /// Gives `None` if the stream is closed before anyone has taken the event.
+    /// Gives `None` if the member stops before anyone has taken the event.
     pub(super) fn offer(&self, delivery: Delivery) -> impl Future<Output = Option<Verdict>> + use<> {
+        let (taken, mut is_taken) = oneshot::channel();
         let (verdict, answer) = oneshot::channel();
-        // It is sent here and now, which keeps the order. There is room for every handler's, unless some have timed out.
-        let sent = self.0.try_send(Offer { delivery, verdict });
+        // It is sent here and now, which keeps the order. The channel has room for every handler's offer, so this fails
+        // only once the stream has been dropped, and then nobody takes the event.
+        drop(self.sender.try_send(Offer { delivery, taken, verdict }));
+        let (stop, timeout) = (self.stop.clone(), self.timeout);
         async move {
-            match sent {
-                Err(mpsc::error::TrySendError::Full(_)) => {
-                    Some(Verdict::Retry("nobody is taking deliveries".to_owned()))
-                }
-                _ => answer.await.ok(),
+            if let Some(taken) = stop.run_until_cancelled(&mut is_taken).await {
+                taken.ok()?;
+            } else {
+                is_taken.close();
+                is_taken.try_recv().ok()?;
             }
+            let Some(timeout) = timeout else {
+                return answer.await.ok();
+            };
+            let overdue = |_| Some(Verdict::Retry(format!("its holder did not settle it in {timeout:?}")));
+            tokio::time::timeout(timeout, answer).await.map_or_else(overdue, Result::ok)
         }
     }
 }
 
 impl Deliveries {
-    /// `run_member` must offer no more than `concurrency` events at a time, and stop when the token is cancelled.
+    /// `run_member` must offer no more than `concurrency` events at a time, and stop when their token is cancelled.
     pub(super) fn new(
         concurrency: usize,
-        run_member: impl FnOnce(Offers, CancellationToken) -> BoxFuture<'static, Result<()>>,
+        timeout: Option<Duration>,
+        run_member: impl FnOnce(Offers) -> BoxFuture<'static, Result<()>>,
     ) -> Self {
         let (sender, offers) = mpsc::channel(concurrency);
         let stop = CancellationToken::new();
-        Self { offers, member: MemberTask::NotStarted(run_member(Offers(sender), stop.clone())), stop }
+        let member = MemberTask::NotStarted(run_member(Offers { sender, stop: stop.clone(), timeout }));
+        Self { offers, member, stop }
     }
 
     /// Stops the member, and waits until every delivery that was taken has been settled with the server.
@@ -103,9 +120,9 @@ impl futures::Stream for Deliveries {
             MemberTask::NotStarted(run) => MemberTask::Running(tokio::spawn(run)),
             started => started,
         };
-        while let Some(Offer { delivery, verdict }) = ready!(self.offers.poll_recv(context)) {
-            // Nobody waits for the verdict on an attempt that has timed out.
-            if !verdict.is_closed() {
+        while let Some(Offer { delivery, taken, verdict }) = ready!(self.offers.poll_recv(context)) {
+            // A member that is stopping has withdrawn its offers.
+            if taken.send(()).is_ok() {
                 return Poll::Ready(Some(Ok(HeldDelivery { delivery, verdict: Some(verdict) })));
             }
         }

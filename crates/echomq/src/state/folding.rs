@@ -14,7 +14,7 @@ use super::follower::{Settings, Source, Status};
 use super::projection::Projection;
 use super::snapshot::Snapshots;
 use crate::log::{Query, ReadStep, start_read};
-use crate::model::error::{Error, Result, task_failed};
+use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::model::id::{At, EntryId, EventId, Window};
 use crate::storage::sync::{StreamStorage, observe_after};
@@ -77,6 +77,11 @@ impl<F: Fold> Folding<F> {
     }
 
     async fn replay(&self) -> Result<Folded<F>> {
+        Ok(self.replay_and_save().await?.0)
+    }
+
+    /// It also returns whether it ends less than one interval after a snapshot.
+    async fn replay_and_save(&self) -> Result<(Folded<F>, bool)> {
         let named = |error: Error| error.at(self.settings.storage.name());
         let view = observe_after(&self.settings.storage, EntryId::MIN).await.map_err(named)?;
         let mut snapshots = match self.snapshot_every {
@@ -109,39 +114,45 @@ impl<F: Fold> Folding<F> {
                 ReadStep::Reached(_) | ReadStep::Interrupted(_) => {}
             }
         }
-        Ok(folded)
+        Ok((folded, snapshots.is_some_and(|snapshots| snapshots.has_kept_up())))
     }
 
     /// Saves a snapshot each time that enough more events have been applied, and have then been archived.
     ///
     /// The running state is mostly ahead of the archive, where a failover can still take its events back.
     /// So each snapshot is made apart from it, from the one before.
-    async fn save_snapshots_while_following(
-        &self,
-        every: u64,
-        mut status: watch::Receiver<Status>,
-    ) -> Result<()> {
-        let live = &self.settings.storage.live;
-        let mut next_due = every;
+    async fn save_snapshots_while_following(&self, every: u64, mut status: watch::Receiver<Status>) {
+        let mut interval = every;
+        let mut last_try_at = 0;
         loop {
-            let due_at =
-                status.wait_for(|status| status.applied >= next_due).await.map_err(task_failed)?.clone();
-            next_due = due_at.applied.saturating_add(every);
-            let save = async {
-                while live.read_state_without_groups().await?.last_archived_id() < due_at.reached {
-                    tokio::time::sleep(ARCHIVE_CHECK_INTERVAL).await;
-                }
-                let settings =
-                    Settings { through: due_at.reached, allow_gaps: false, ..self.settings.clone() };
-                Self { settings, ..*self }.replay().await
+            let is_due = |status: &Status| status.applied - last_try_at >= interval && status.error.is_none();
+            let Ok(due_at) = status.wait_for(is_due).await.map(|status| status.clone()) else {
+                return;
             };
-            match save.await {
-                Err(error) if error.is_transient() => {
-                    tracing::warn!(fold = F::NAME, %error, "a snapshot was left out")
-                }
-                saved => drop(saved?),
-            }
+            last_try_at = due_at.applied;
+            let saved = self.save_snapshot_once_archived(due_at.reached).await;
+            let is_saved = saved.unwrap_or_else(|error| {
+                tracing::warn!(fold = F::NAME, %error, "a snapshot was left out");
+                false
+            });
+            // While none can be saved, each try replays more. Trying half as often keeps the total work in proportion.
+            interval = if is_saved { every } else { interval.saturating_mul(2) };
         }
+    }
+
+    async fn save_snapshot_once_archived(&self, through: EntryId) -> Result<bool> {
+        loop {
+            let live_state = self.settings.storage.live.read_state_without_groups().await?;
+            if live_state.last_archived_id() >= through {
+                break;
+            }
+            if live_state.policy.is_none_or(|policy| policy.get_discard()) {
+                return Ok(false);
+            }
+            tokio::time::sleep(ARCHIVE_CHECK_INTERVAL).await;
+        }
+        let settings = Settings { through, allow_gaps: false, ..self.settings.clone() };
+        Ok(Self { settings, ..*self }.replay_and_save().await?.1)
     }
 }
 
@@ -164,10 +175,8 @@ impl<F: Fold> Source for Folding<F> {
     }
 
     async fn upkeep(&self, status: watch::Receiver<Status>) -> Infallible {
-        if let (Some(every), Some(_)) = (self.snapshot_every, &self.settings.storage.volume)
-            && let Err(error) = self.save_snapshots_while_following(every, status).await
-        {
-            tracing::warn!(fold = F::NAME, %error, "it saves no more snapshots");
+        if let (Some(every), Some(_)) = (self.snapshot_every, &self.settings.storage.volume) {
+            self.save_snapshots_while_following(every, status).await;
         }
         std::future::pending().await
     }

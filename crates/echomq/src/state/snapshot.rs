@@ -32,6 +32,8 @@ pub(super) struct Snapshots<F> {
     latest_allowed: EntryId,
     every: u64,
     events_applied: u64,
+    /// How many of those were applied when the last snapshot was saved.
+    events_saved: u64,
     fold: PhantomData<fn() -> F>,
 }
 
@@ -66,6 +68,7 @@ impl<F: Fold> Snapshots<F> {
             latest_allowed,
             every,
             events_applied: 0,
+            events_saved: 0,
             fold: PhantomData,
         })
     }
@@ -101,11 +104,18 @@ impl<F: Fold> Snapshots<F> {
         self.events_applied.is_multiple_of(self.every) && id <= self.latest_allowed
     }
 
+    pub(super) fn has_kept_up(&self) -> bool {
+        self.events_applied - self.events_saved < self.every
+    }
+
     pub(super) async fn save(&mut self, folded: &Folded<F>) {
-        if let Err(error) = self.try_save(folded).await {
-            warn::<F>(&error);
-            // The next one would most likely fail too, so this replay saves no more.
-            self.latest_allowed = EntryId::MIN;
+        match self.try_save(folded).await {
+            Ok(()) => self.events_saved = self.events_applied,
+            Err(error) => {
+                warn::<F>(&error);
+                // The next one would most likely fail too, so this replay saves no more.
+                self.latest_allowed = EntryId::MIN;
+            }
         }
     }
 

@@ -129,3 +129,27 @@ async fn an_archiver_saves_the_position_once_the_effects_are_archived_though_the
     effects(&bus).sweep().await.unwrap();
     eventually("the true position", async || saved_positions().contains(r#""owed":[]"#)).await;
 }
+
+#[tokio::test]
+async fn effects_in_streams_that_a_pattern_has_yet_to_reach_are_waited_for_and_then_forgotten() {
+    let world = World::new().await;
+    let bus = world.bus().await;
+    log(&bus).set_policy(Policy::archive()).await.unwrap();
+    set_pattern(&bus, "test/user-*", Policy::archive()).await;
+    let user = |n| bus.stream("test", &format!("user-{n}")).unwrap();
+    let act_for_users = async || {
+        let group = log(&bus).group("g", Start::Beginning).drain();
+        group.run(|cause| act(user(number(&cause)), cause)).await.unwrap();
+    };
+    fill(&log(&bus), 0..3).await;
+    act_for_users().await;
+    user(0).sweep().await.unwrap();
+    log(&bus).sweep().await.unwrap();
+    assert_eq!(world.stock.run::<u64>(&["HLEN", &format!("{KEY}:group:g:effects")]).await, 2);
+
+    world.run("FLUSHALL").await;
+    act_for_users().await;
+    for n in 0..3 {
+        assert_eq!(numbers(user(n).read(..)).await, [n]);
+    }
+}

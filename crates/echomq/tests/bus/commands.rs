@@ -241,3 +241,35 @@ async fn a_stock_writers_text_decodes_into_a_tagged_enum_as_it_does_into_a_struc
     assert_eq!(stored[0].decode::<Stock>().unwrap(), expected);
     assert!(fails(stored[1].decode::<Stock>(), ErrorKind::Invalid).contains("five"));
 }
+
+#[tokio::test]
+async fn an_event_may_take_in_the_added_fields_and_its_decoder_sees_its_true_id() {
+    #[derive(Clone, Default)]
+    struct Ids(Vec<String>);
+    impl Decider for Ids {
+        type Command = ();
+        type Event = BTreeMap<String, String>;
+        type Error = ();
+        fn decide(&self, (): &()) -> Result<Vec<Self::Event>, ()> {
+            Ok(vec![BTreeMap::new()])
+        }
+        fn apply(&mut self, event: &Self::Event) {
+            self.0.push(event["id"].clone());
+        }
+        fn decode(event: &echomq::Event) -> echomq::Result<Self::Event> {
+            Ok(event
+                .decode::<Self::Event>()?
+                .into_iter()
+                .chain([("id".into(), event.id().to_string())])
+                .collect())
+        }
+    }
+    let world = World::new().await;
+    let stream = accounts(&world).await;
+    let cached = stream.entities::<Ids>().cached(10);
+    cached.command_all([("a", &()), ("a", &())]).await.unwrap().unwrap();
+    let executed = cached.get("a").command(&()).field("by", "clerk").await.unwrap().unwrap();
+    assert_eq!(executed.events[0].event["by"], "clerk");
+    let true_ids: Vec<_> = ids(stream.read(..)).await.iter().map(ToString::to_string).collect();
+    assert_eq!(cached.get("a").load().await.unwrap().state.0, true_ids);
+}

@@ -251,3 +251,39 @@ async fn a_gap_or_an_expiry_stops_only_the_entities_that_may_have_had_events_in_
     fails(balance(&stream, "unseen").await, ErrorKind::HistoryMissing);
     fails(balance(&stream, "new").await, ErrorKind::HistoryMissing);
 }
+
+#[tokio::test]
+async fn no_key_is_taken_for_one_of_the_heads_own_fields() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).key_field("k")).await.unwrap();
+    fill_with(&stream, 0..40, |_| with_key(1, "a")).await;
+    stream.sweep().await.unwrap();
+    let fields: Vec<String> = world.stock.run(&["HKEYS", &format!("{KEY}:heads")]).await;
+    let mut of_keys: Vec<_> = fields.iter().filter(|field| field.starts_with(['k', 'o'])).collect();
+    of_keys.sort();
+    assert_eq!(of_keys, ["ka", "oa"]);
+}
+
+#[tokio::test]
+async fn a_failover_in_the_middle_of_a_load_leaves_nothing_of_the_old_server_in_the_state() {
+    // The first of these is in the request for the key's head, and the second in that for its events.
+    for last_request in ["the key", "XRANGE"] {
+        let (world, archive) = (World::new().await, tempfile::tempdir().unwrap());
+        let replica = world.server.replica().await;
+        let proxy = testkit::Proxy::to(world.server.port()).await;
+        let connect = |url| open(echomq::Bus::builder().url(url).archive(archive.path().to_str().unwrap()));
+        let stream = connect(proxy.url()).await;
+        stream.set_policy(Policy::archive().key_field("k")).await.unwrap();
+        let cached = stream.entities::<Account>().cached(10).get("the key");
+        cached.command(&1).wait_for(echomq::Durability::Replicas(1)).await.unwrap().unwrap();
+        replica.promote().await;
+
+        cached.execute(&10).await.unwrap().unwrap();
+        stream.entity::<Account>("the key").execute(&10).await.unwrap().unwrap();
+        connect(replica.url()).await.entity::<Account>("the key").execute(&100).await.unwrap().unwrap();
+        proxy.drop_request(last_request.as_bytes());
+        proxy.retarget_next(replica.port());
+        assert_eq!((cached.load().await.unwrap().state.balance, proxy.pending_faults()), (101, 0));
+    }
+}

@@ -152,3 +152,47 @@ async fn a_handler_that_blocks_its_thread_cannot_keep_a_member_from_returning() 
     fails(result, ErrorKind::Unavailable);
     assert_eq!(stream.groups().await.unwrap()[0].pending, 1);
 }
+
+#[tokio::test]
+async fn a_pulls_timeout_counts_from_when_a_delivery_is_taken() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    fill(&stream, 0..3).await;
+    let group = stream.group("g", Start::Beginning).max_attempts(1).claim_after(MS * 200).timeout(MS * 50);
+    let mut deliveries = group.drain().deliveries();
+    let _never_settled = deliveries.try_next().await.unwrap().unwrap();
+    world.wait_for_calls("xinfo|consumers", 10).await;
+    let dead: Vec<_> =
+        stream.dead_letters("g").map_ok(|letter| number(&letter.event)).try_collect().await.unwrap();
+    assert_eq!(dead, [0]);
+    let second = deliveries.try_next().await.unwrap().unwrap();
+    assert_eq!((number(&second), second.attempt()), (1, 1));
+}
+
+#[tokio::test]
+async fn the_events_of_a_batch_that_was_cut_off_each_get_an_attempt_of_their_own() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    fill(&stream, 0..20).await;
+    let group = || stream.group("g", Start::Beginning).max_attempts(1);
+    let stop = CancellationToken::new();
+    let hang_on_a_batch = |batch: Vec<Delivery>| {
+        let is_batch = batch.len() > 1;
+        if is_batch {
+            stop.cancel();
+        }
+        async move {
+            if is_batch {
+                pending::<()>().await;
+            }
+        }
+    };
+    group()
+        .until(stop.clone().cancelled_owned())
+        .stop_within(MS)
+        .run_batches(10, hang_on_a_batch)
+        .await
+        .unwrap();
+    group().drain().run_batches(10, async |_| ()).await.unwrap();
+    assert_eq!(stream.groups().await.unwrap()[0].dead, 0);
+}

@@ -238,3 +238,58 @@ async fn a_key_goes_on_after_an_ack_by_hand_and_after_a_seek() {
     held.ack();
     assert_eq!(next_number(&mut member).await, 3);
 }
+
+/// Returns a member whose event 0 of the key is dead, and event 1, which that member holds.
+async fn with_dead_letter(stream: &Stream) -> (Deliveries, HeldDelivery) {
+    fill_with(stream, 0..2, |n| with_key(n, "a")).await;
+    let mut member = ordered(stream).claim_after(MS * 400).concurrency(4).drain().deliveries();
+    next(&mut member).await.settle(Verdict::GiveUp("bad".into()));
+    let held = next(&mut member).await;
+    (member, held)
+}
+
+async fn ack_the_rest(member: Deliveries) -> Vec<u64> {
+    let rest = member.map_ok(|delivery| (number(&delivery), delivery.ack()).0).try_collect();
+    tokio::time::timeout(MS * 30_000, rest).await.expect("the key is stuck").unwrap()
+}
+
+#[tokio::test]
+async fn a_key_goes_on_when_its_queue_is_built_again_in_another_order() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).pass_groups(true)).await.unwrap();
+    let (member, held) = with_dead_letter(&stream).await;
+    stream.redrive("g").await.unwrap();
+    eventually("it to be queued", async || stream.groups().await.unwrap()[0].waiting == 1).await;
+    stream.sweep().await.unwrap();
+
+    world.run(&format!("XGROUP DESTROY {KEY} g")).await;
+    eventually("the group to be made again", async || world.stock_groups().await.len() == 2).await;
+    held.ack();
+    assert!(ack_the_rest(member).await.contains(&0));
+}
+
+#[tokio::test]
+async fn an_event_that_is_both_redriven_and_sought_again_comes_once_and_in_its_turn() {
+    for is_redriven_first in [false, true] {
+        let world = World::new().await;
+        let stream = world.log().await;
+        fill_with(&stream, 0..3, |n| with_key(n, "a")).await;
+        let give_up_on_one = async |event: Delivery| {
+            if number(&event) == 1 { Verdict::GiveUp("bad".into()) } else { Verdict::Done }
+        };
+        ordered(&stream).drain().run(give_up_on_one).await.unwrap();
+        stream.seek_group("g", Start::Beginning).await.unwrap();
+
+        if is_redriven_first {
+            stream.redrive("g").await.unwrap();
+        }
+        let mut member = ordered(&stream).claim_after(MS * 200).concurrency(4).drain().deliveries();
+        let first = next(&mut member).await;
+        eventually("all to be queued", async || stream.groups().await.unwrap()[0].waiting == 2).await;
+        stream.redrive("g").await.unwrap();
+        world.wait_for_calls("xinfo|consumers", 8).await;
+        let numbers = [vec![(number(&first), first.ack()).0], ack_the_rest(member).await].concat();
+        assert_eq!(numbers, if is_redriven_first { [1, 0, 2] } else { [0, 1, 2] });
+    }
+}

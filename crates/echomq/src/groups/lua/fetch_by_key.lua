@@ -30,13 +30,22 @@ for index, entry in ipairs(entries) do
   queue_names[index] = queue_name(key_of_entry(id, fields, order_field))
 end
 
-local waiting_ids = add_to_key_queues(ids, queue_names)
+local waiting_ids, known_ids = add_to_key_queues(ids, queue_names)
+local is_withheld = {}
+for _, id in ipairs(waiting_ids) do
+  is_withheld[id] = true
+end
+-- After a seek, an event can be read that has been redriven too. It keeps the place and the member that it has.
+for _, id in ipairs(known_ids) do
+  if redis.call('HEXISTS', keys.trimmed_pending, id) == 1 then
+    redis.call('XACK', keys.stream, group_name, id)
+    is_withheld[id] = true
+  end
+end
+
 local startable = {}
-local next_waiting = 1
 for _, entry in ipairs(entries) do
-  if entry[1] == waiting_ids[next_waiting] then
-    next_waiting = next_waiting + 1
-  else
+  if not is_withheld[entry[1]] then
     startable[#startable + 1] = entry
   end
 end

@@ -18,11 +18,14 @@ local letters = redis.call('XRANGE', letters_key, '-', last_letter_id, 'COUNT', 
 for _, letter in ipairs(letters) do
   local letter_id = letter[1]
   local fields = pairs_to_table(letter[2])
-  -- A copy is kept, because the log itself may no longer have the event.
-  if fields.event ~= '' then
-    redis.call('HSET', keys.redriven, fields.entry, fields.event)
+  -- After a seek, the event may be in its key's queue again already. It must not also come out of turn.
+  if redis.call('HEXISTS', keys.key_links, fields.entry) == 0 then
+    -- A copy is kept, because the log itself may no longer have the event.
+    if fields.event ~= '' then
+      redis.call('HSET', keys.redriven, fields.entry, fields.event)
+    end
+    redis.call('HSET', keys.trimmed_pending, fields.entry, RELEASED)
   end
-  redis.call('HSET', keys.trimmed_pending, fields.entry, RELEASED)
   redis.call('XDEL', letters_key, letter_id)
 end
 if #letters > 0 and read_order_field() then

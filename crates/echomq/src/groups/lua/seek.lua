@@ -8,10 +8,11 @@ local stream = read_stream_and_group()
 for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)) do
   redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, pairs_to_table(reply).name)
 end
-redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index, keys.attempts, keys.redriven)
+redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index, keys.attempts, keys.redriven,
+  keys.effects)
 forget_key_queues()
 for _, field in ipairs(redis.call('HKEYS', keys.members)) do
-  if string.match(field, '^next:') or string.match(field, '^effects:') then
+  if string.match(field, '^next:') then
     redis.call('HDEL', keys.members, field)
   end
 end

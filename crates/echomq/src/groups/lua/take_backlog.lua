@@ -47,7 +47,7 @@ local ids, queue_names = read_keyed_events(FIRST_EVENT_ARGUMENT, function(id)
   return not is_queued
 end)
 make_pending(ids)
-for _, id in ipairs(add_to_key_queues(ids, queue_names)) do
+for _, id in ipairs((add_to_key_queues(ids, queue_names))) do
   withheld_ids[#withheld_ids + 1] = id
 end
 return reply('taken', withheld_ids)

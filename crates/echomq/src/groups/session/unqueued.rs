@@ -19,8 +19,6 @@ use crate::storage::sync::StreamStorage;
 use crate::valkey::Command;
 
 const IDS_CHECKED_AT_ONCE: usize = 1000;
-/// A trim can move an event from one pending list to the other while they are being listed. It moves only once.
-const PASSES: usize = 2;
 
 /// `unqueued` is the count that the member's heartbeat gave.
 pub(super) async fn queue_pending_events(
@@ -29,19 +27,21 @@ pub(super) async fn queue_pending_events(
     order_field: String,
     unqueued: u64,
 ) -> Result<()> {
+    // A trim can move an event from one pending list to the other while they are being listed. It moves only once.
+    let mut ids = [list_unqueued(&scripts).await?, list_unqueued(&scripts).await?].concat();
+    ids.sort_unstable();
+    ids.dedup();
+
     let mut size = PageSize::default();
-    for _ in 0..PASSES {
-        let ids = list_unqueued(&scripts).await?;
-        let mut rest = &ids[..];
-        while !rest.is_empty() {
-            let page;
-            (page, rest) = rest.split_at(size.entries().min(rest.len()));
-            let events = read_pending_events(Arc::clone(&storage), scripts.clone(), page.to_vec()).await?;
-            size.adapt_to_events(&events);
-            // An event that is gone has no key. Whoever is given it finds that, and records the loss.
-            let key_of = |id| events[events.binary_search_by_key(id, Event::entry).ok()?].get(&order_field);
-            scripts.queue_pending(page.iter().map(|id| (*id, key_of(id))).collect()).await?;
-        }
+    let mut rest = &ids[..];
+    while !rest.is_empty() {
+        let page;
+        (page, rest) = rest.split_at(size.entries().min(rest.len()));
+        let events = read_pending_events(Arc::clone(&storage), scripts.clone(), page.to_vec()).await?;
+        size.adapt_to_events(&events);
+        // An event that is gone has no key. Whoever is given it finds that, and records the loss.
+        let key_of = |id| events[events.binary_search_by_key(id, Event::entry).ok()?].get(&order_field);
+        scripts.queue_pending(page.iter().map(|id| (*id, key_of(id))).collect()).await?;
     }
     scripts.note_all_queued(unqueued).await
 }
@@ -55,7 +55,5 @@ async fn list_unqueued(scripts: &GroupScripts) -> Result<Vec<EntryId>> {
         let with_links = ids.iter().zip(links.items()?);
         unqueued.extend(with_links.filter_map(|(id, link)| link.optional().is_none().then_some(*id)));
     }
-    unqueued.sort_unstable();
-    unqueued.dedup();
     Ok(unqueued)
 }

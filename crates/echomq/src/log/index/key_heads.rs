@@ -10,6 +10,7 @@ use crate::log::read::{KeyPlan, PlannedRead};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::id::{EntryId, IdRange};
 use crate::model::policy::Policy;
+use crate::model::retry::Retry;
 use crate::storage::live::{KeyHead, no_key_field};
 use crate::storage::sync::{StorageView, StreamStorage, observe_after, policy_in_force};
 
@@ -38,14 +39,14 @@ pub(crate) async fn look_up_key(storage: &Arc<StreamStorage>, key: &[u8]) -> Res
         return Ok(KeyLookup { key_field, last_id: None, through: top, read });
     }
 
-    let mut head = storage.live.key_head(&key_field, &key).await?;
+    let mut head = head_with_view(storage, &mut view, &key_field, &key).await?;
     let is_in_sync = view.live_state.meta_is_current && !has_unpublished_events(&view);
     if !view.live_state.meta_is_current || head.indexed_through < top {
         let caught_up =
             if is_in_sync { advance_key_heads(storage).await } else { catch_up_key_heads(storage).await };
         if is_allowed(caught_up)? {
             view = observe_after(storage, EntryId::MAX).await?;
-            head = storage.live.key_head(&key_field, &key).await?;
+            head = head_with_view(storage, &mut view, &key_field, &key).await?;
         }
     }
 
@@ -60,6 +61,23 @@ pub(crate) async fn look_up_key(storage: &Arc<StreamStorage>, key: &[u8]) -> Res
         read: Arc::new(PlannedRead { plan: plan_from_head(&view, &key_field, key, head), view }),
         key_field,
     })
+}
+
+/// Reads the head over the view's connection, so that both are of one server. It renews the view if that has gone.
+async fn head_with_view(
+    storage: &StreamStorage,
+    view: &mut StorageView,
+    key_field: &str,
+    key: &[u8],
+) -> Result<KeyHead> {
+    let mut retry = Retry::for_race();
+    loop {
+        match storage.live.pinned_to(view.live_state.connection).key_head(key_field, key).await {
+            Err(error) if error.is_transient() => retry.after_failure(error).await?,
+            head => return head,
+        }
+        *view = observe_after(storage, EntryId::MAX).await?;
+    }
 }
 
 async fn key_field(storage: &StreamStorage, view: &StorageView) -> Result<String> {

@@ -19,7 +19,7 @@ use super::task::{ReadOutput, ReadStep};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
 use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange, Window};
-use crate::model::retry::Retry;
+use crate::model::retry::{Retry, too_busy};
 use crate::storage::archive::{Filter, Scan};
 use crate::storage::live::{CountMark, FollowerDoorbell, LivePage, LiveState, PageSize};
 use crate::storage::sync::{
@@ -34,8 +34,9 @@ pub(crate) struct Reader {
     storage: Arc<StreamStorage>,
     query: Query,
     key_plan: Option<KeyPlan>,
-    /// Whether it reads archived events from the server for as long as that has them all.
-    spares_store: bool,
+    /// A planned read takes archived events from the server for as long as that has them all.
+    /// If its plan may no longer hold, it ends with `Interrupted`.
+    is_planned: bool,
     output: ReadOutput,
 
     view: StorageView,
@@ -106,7 +107,7 @@ impl Reader {
         let query = Query::of(Window::between(range.after, range.through));
         let progress = Progress::new(range, Direction::Forward, None, false);
         let reader = Self::new(storage, query, output, planned.view.clone(), progress);
-        Self { key_plan: Some(planned.plan.clone()), spares_store: true, ..reader }
+        Self { key_plan: Some(planned.plan.clone()), is_planned: true, ..reader }
     }
 
     fn new(
@@ -118,7 +119,7 @@ impl Reader {
     ) -> Self {
         Self {
             key_plan: None,
-            spares_store: false,
+            is_planned: false,
             mark: None,
             entry_count: None,
             holes: HoleFinder::default(),
@@ -187,7 +188,7 @@ impl Reader {
             return Ok(());
         }
 
-        let is_all_live = self.spares_store && seam::server_has_all_after(&self.view, range.after);
+        let is_all_live = self.is_planned && seam::server_has_all_after(&self.view, range.after);
         let seam = if is_all_live { EntryId::MIN } else { self.view.manifest.last_archived_id() };
         let front_is_archived = match self.progress.direction {
             Direction::Forward => range.after < seam,
@@ -212,7 +213,7 @@ impl Reader {
 
     /// Returns the front of `range`, if neither tier need be asked about it.
     fn front_without_key(&self, range: IdRange) -> Option<IdRange> {
-        let plan = self.key_plan.as_ref().filter(|_| self.spares_store)?;
+        let plan = self.key_plan.as_ref().filter(|_| self.is_planned)?;
         // The manifest lists the gaps before the seam. After it, only the server shows whether unseen events are missing.
         let gaps_known_through = self.view.manifest.last_archived_id().max(range.after);
         let through = plan.no_event_through(range.after).min(plan.no_unseen_through(gaps_known_through));
@@ -292,6 +293,9 @@ impl Reader {
             if self.may_have_been_repaired(&live_state) {
                 let view = observe(&self.storage).await?;
                 return self.adopt_view(view).await;
+            }
+            if self.is_planned && !is_same_log(&self.view.live_state, &live_state) {
+                return self.renew_view_after(range.after).await;
             }
             self.view.live_state = live_state;
         }
@@ -474,6 +478,11 @@ impl Reader {
     async fn adopt_view(&mut self, new: StorageView) -> Result<()> {
         let old = &self.view;
         let remaining = self.progress.remaining;
+        if self.is_planned && !is_same_log(&old.live_state, &new.live_state) {
+            self.notify(ReadStep::Interrupted(too_busy())).await;
+            self.progress.pass(remaining);
+            return Ok(());
+        }
         let history_has_ended = old.has_history() && new.manifest.history != old.manifest.history;
         let count_has_fallen = new.live_state.entries_added < old.live_state.entries_added;
         let top_has_fallen = new.top() < old.top().min(remaining.through);
@@ -554,4 +563,11 @@ impl Reader {
             self.output.send(step).await;
         }
     }
+}
+
+/// Returns whether the log can only have grown between the two states.
+fn is_same_log(earlier: &LiveState, later: &LiveState) -> bool {
+    earlier.connection == later.connection
+        && earlier.epoch == later.epoch
+        && earlier.absent_through == later.absent_through
 }

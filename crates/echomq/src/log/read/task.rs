@@ -21,7 +21,7 @@ pub(crate) enum ReadStep {
     Gap(Gap),
     /// Everything through this id has been given. A follower now waits, and any other read ends.
     Reached(EntryId),
-    /// A follower has lost the server or the store, and keeps trying.
+    /// A follower has lost the server or the store, and keeps trying. A planned read ends here, and needs a new plan.
     Interrupted(Error),
     /// The log has lost events that the consumer was given. The read goes on from before them.
     RolledBack(Gap),

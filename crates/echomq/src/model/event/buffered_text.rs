@@ -11,6 +11,7 @@ use super::field::Field;
 
 /// Each field that must be parsed takes one try. Fields with the same text can take more, so there is a limit.
 const MAX_TRIES: usize = 256;
+const MAX_GUESSES_PER_TRY: usize = 16;
 
 /// A field whose text could be JSON of another type than a string.
 struct Candidate {
@@ -53,5 +54,8 @@ fn next_guesses(candidates: &[Candidate], guess: &[usize], error: &Error) -> Vec
     let message = error.to_string();
     let is_blamed =
         |candidate: &&Candidate| !guess.contains(&candidate.index) && message.contains(&candidate.quoted);
-    candidates.iter().rev().filter(is_blamed).map(|candidate| [guess, &[candidate.index]].concat()).collect()
+    let blamed = candidates.iter().filter(is_blamed).take(MAX_GUESSES_PER_TRY);
+    let mut guesses: Vec<_> = blamed.map(|candidate| [guess, &[candidate.index]].concat()).collect();
+    guesses.reverse();
+    guesses
 }

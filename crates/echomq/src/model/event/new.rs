@@ -13,9 +13,6 @@ use super::stored::Event;
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, EventId};
 
-/// This is at the start of 2025, so it can be branded.
-const EXAMPLE_ID: EntryId = EntryId::new(1_735_689_600_000, 0);
-
 /// An event to append: ordered fields, and perhaps an id of the caller's choice.
 ///
 /// Arrays and vectors of pairs convert to one.
@@ -153,9 +150,9 @@ impl NewEvent {
         self.fields().find(|field| field.name == name.as_bytes()).map(|field| field.value)
     }
 
-    /// Returns the event as a read will give it, under a made-up id.
-    pub(crate) fn as_stored(&self, branded: bool) -> Result<Event> {
-        let id = EventId::new(EXAMPLE_ID, branded);
+    /// Returns the event as a read will give it, if it is appended under this id.
+    pub(crate) fn as_stored(&self, id: EventId) -> Result<Event> {
+        let branded = id.branded().is_some();
         let mut page = PageBuilder::default();
         let mut buffer = Vec::new();
         let mut add_pair = |name: &[u8], value: &[u8]| {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::decider::Decider;
 use crate::model::error::{Error, Result, error};
 use crate::model::event::NewEvent;
+use crate::model::id::EventId;
 
 /// Returns the event with the key field, and then the command's own fields.
 pub(super) fn encode<E: Serialize>(
@@ -35,23 +36,23 @@ pub(super) fn encode<E: Serialize>(
     Ok(encoded)
 }
 
-/// Returns the event as a load will give it. The state is given that one, so that it is the same as after a load.
+/// Returns the event as a load will give it. It has no id yet, so `likely_id` stands in for that.
 pub(super) fn read_back<D: Decider>(
     decided: &D::Event,
     encoded: &NewEvent,
-    branded: bool,
+    likely_id: EventId,
 ) -> Result<D::Event> {
     encoded.check()?;
-    let stored = encoded.as_stored(branded)?;
-    let loaded = D::decode(&stored).map_err(|cause| {
-        // The id in that message is made up, and would only mislead.
-        let problem = cause.to_string().replace(&format!("event {}", stored.id()), "it");
+    let loaded = D::decode(&encoded.as_stored(likely_id)?).map_err(|cause| {
+        // The id in that message would only mislead.
+        let problem = cause.to_string().replace(&format!("event {likely_id}"), "it");
         refusal::<D>(&problem).caused_by(cause)
     })?;
 
-    // The decider's own decoding may upgrade an event on purpose, so it is the plain one that must change nothing.
-    if let Ok(plain) = stored.decode::<D::Event>()
-        && sorted_text(&plain) != sorted_text(decided)
+    // A decider may upgrade an event on purpose, and an event may take in the added fields. So the one that must
+    // come back equal is the bare event, decoded plainly.
+    if let Ok(bare) = NewEvent::encode(decided)?.as_stored(likely_id)?.decode::<D::Event>()
+        && sorted_text(&bare) != sorted_text(decided)
     {
         return Err(refusal::<D>("it would come back with another value, as a NaN or a Some(None) does"));
     }

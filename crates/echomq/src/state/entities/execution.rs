@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
+use jiff::Timestamp;
 
 use super::decider::Decider;
 use super::encoding::{encode, read_back};
@@ -11,8 +12,8 @@ use super::known::KnownState;
 use super::loader::Loader;
 use crate::log::{Append, read_by_ids};
 use crate::model::error::{Result, error};
-use crate::model::event::NewEvent;
-use crate::model::id::EventId;
+use crate::model::event::{Event, NewEvent};
+use crate::model::id::{EntryId, EventId};
 use crate::model::retry::Retry;
 use crate::state::fold::{Folded, decode_with};
 
@@ -66,7 +67,7 @@ struct Participants<D> {
 struct Decided<E> {
     key: String,
     encoded: NewEvent,
-    /// This is the event as a load will give it.
+    /// This is the event as a load will give it, but for its id.
     event: E,
     is_applied: bool,
 }
@@ -132,7 +133,8 @@ impl<D: Decider> Execution<'_, D> {
     }
 
     fn decide(&self, entities: &mut Participants<D>) -> Result<Result<Vec<Decided<D::Event>>, D::Error>> {
-        let branded = self.loader.log.storage.live.keys.branded;
+        let now = EntryId::new(Timestamp::now().as_millisecond().unsigned_abs(), 0);
+        let likely_id = self.loader.log.storage.live.keys.as_written(now);
         let mut decided: Vec<Decided<D::Event>> = Vec::new();
         for (key, command) in &self.steps {
             let state = &mut entities.states.entry(key.clone()).or_default().folded.state;
@@ -149,7 +151,7 @@ impl<D: Decider> Execution<'_, D> {
             for event in &events {
                 let encoded =
                     self.append.with_cause(encode(event, &entities.key_field, key, &self.more_fields)?);
-                let event = read_back::<D>(event, &encoded, branded)?;
+                let event = read_back::<D>(event, &encoded, likely_id)?;
                 decided.push(Decided { key: key.clone(), encoded, event, is_applied: false });
             }
         }
@@ -163,8 +165,14 @@ impl<D: Decider> Execution<'_, D> {
         ids: Vec<EventId>,
     ) -> Executed<States<D>, D::Event> {
         let mut events = Vec::new();
-        for (Decided { key, event, is_applied, .. }, id) in decided.into_iter().zip(ids) {
+        for (Decided { key, encoded, event, is_applied }, id) in decided.into_iter().zip(ids) {
             let known = entities.states.entry(key.clone()).or_default();
+            // A decider may look at an event's id, so only a state that has had the true ones is fit to be kept.
+            let under_true_id = encoded.as_stored(id).and_then(|stored| D::decode(&stored));
+            if is_applied || under_true_id.is_err() {
+                known.origin = None;
+            }
+            let event = under_true_id.unwrap_or(event);
             if !is_applied {
                 known.folded.state.apply(&event);
             }
@@ -182,9 +190,7 @@ impl<D: Decider> Execution<'_, D> {
     async fn repeat(&self, first_ids: Vec<EventId>) -> Result<Executed<States<D>, D::Event>> {
         let entities = self.load(BTreeMap::new()).await?;
         let mut events = Vec::new();
-        for event in
-            read_by_ids(&self.loader.log.storage, first_ids.iter().map(|id| id.entry()).collect()).await?
-        {
+        for event in self.read_first_events(&first_ids).await? {
             let Some(key) = event.text(&entities.key_field).filter(|key| entities.states.contains_key(*key))
             else {
                 return Err(error!(
@@ -199,6 +205,23 @@ impl<D: Decider> Execution<'_, D> {
             });
         }
         Ok(entities.executed(events, true))
+    }
+
+    async fn read_first_events(&self, ids: &[EventId]) -> Result<Vec<Event>> {
+        let storage = &self.loader.log.storage;
+        let ids: Vec<_> = ids.iter().map(|id| id.entry()).collect();
+        // They are recent, so the server most often has them, and then the store may be down.
+        let (mut events, _) = storage.live.page_of_ids(&ids).await?;
+        if events.len() < ids.len() {
+            events = read_by_ids(storage, ids.clone()).await?;
+        }
+        if events.len() < ids.len() {
+            return Err(error!(
+                HistoryMissing,
+                "that token has been used, by a command whose events the log has since lost"
+            ));
+        }
+        Ok(events)
     }
 }
 

@@ -9,6 +9,7 @@ use super::snapshots::Snapshots;
 use crate::log::{KeyLookup, Log, ReadStep, look_up_key, start_planned_read};
 use crate::model::error::{Error, Result};
 use crate::model::id::{EntryId, EventId, IdRange};
+use crate::model::retry::Retry;
 use crate::state::fold::{Folded, decode_with};
 
 pub(super) struct Loader<D> {
@@ -27,15 +28,8 @@ impl<D: Decider> Loader<D> {
     /// `earlier` is a state that the caller has from an earlier load.
     pub(super) async fn load(&self, key: &str, earlier: Option<KnownState<D>>) -> Result<Loaded<D>> {
         let earlier = earlier.or_else(|| self.cache.as_ref()?.get(key));
-        let lookup = look_up_key(&self.log.storage, key.as_bytes()).await?;
-        let earlier = earlier.filter(|known| known.can_be_built_on(&lookup));
-        let earlier_id = earlier.as_ref().map(KnownState::last_id);
-
-        let mut known = match earlier {
-            Some(known) => known,
-            None => self.starting_point(key, &lookup, EntryId::MAX).await?,
-        };
-        self.apply_events(&mut known, &lookup, lookup.through).await?;
+        let earlier_place = earlier.as_ref().map(|known| (known.last_id(), known.origin.clone()));
+        let (mut known, lookup) = self.read_through(key, earlier, EntryId::MAX).await?;
         // The head counts even if its event is gone. Among equal ids the last wins, and that one has its true form.
         known.folded.id = lookup.last_id.map(EventId::from).max(known.folded.id);
 
@@ -44,17 +38,35 @@ impl<D: Decider> Loader<D> {
             snapshots.save(&self.log.storage.live, key, &known).await;
             known.events_since_snapshot = 0;
         }
-        if due.is_some() || earlier_id != Some(known.last_id()) {
+        if due.is_some() || earlier_place != Some((known.last_id(), known.origin.clone())) {
             self.remember(key, &known);
         }
         Ok(Loaded { known, key_field: lookup.key_field })
     }
 
     pub(super) async fn load_through(&self, key: &str, through: EntryId) -> Result<Folded<D>> {
-        let lookup = look_up_key(&self.log.storage, key.as_bytes()).await?;
-        let mut known = self.starting_point(key, &lookup, through).await?;
-        self.apply_events(&mut known, &lookup, lookup.through.min(through)).await?;
-        Ok(known.folded)
+        Ok(self.read_through(key, None, through).await?.0.folded)
+    }
+
+    /// Starts again if the log may have gone back while the events were being read.
+    async fn read_through(
+        &self,
+        key: &str,
+        mut earlier: Option<KnownState<D>>,
+        through: EntryId,
+    ) -> Result<(KnownState<D>, KeyLookup)> {
+        let mut retry = Retry::for_race();
+        loop {
+            let lookup = look_up_key(&self.log.storage, key.as_bytes()).await?;
+            let mut known = match earlier.take().filter(|known| known.can_be_built_on(&lookup)) {
+                Some(known) => known,
+                None => self.starting_point(key, &lookup, through).await?,
+            };
+            if self.apply_events(&mut known, &lookup, lookup.through.min(through)).await? {
+                return Ok((known, lookup));
+            }
+            retry.after_lost_race().await?;
+        }
     }
 
     pub(super) fn remember(&self, key: &str, known: &KnownState<D>) {
@@ -75,15 +87,16 @@ impl<D: Decider> Loader<D> {
         Ok(KnownState { origin, ..KnownState::default() })
     }
 
+    /// Returns false if the read was interrupted, and the state is of no use.
     async fn apply_events(
         &self,
         known: &mut KnownState<D>,
         lookup: &KeyLookup,
         through: EntryId,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let range = IdRange::new(known.last_id(), through);
         if !lookup.read.plan.may_have_events_in(range) {
-            return Ok(());
+            return Ok(true);
         }
         let mut read = start_planned_read(&self.log.storage, &lookup.read, range);
         while let Some(step) = read.next().await? {
@@ -98,10 +111,11 @@ impl<D: Decider> Loader<D> {
                 // A state that has passed a gap is not what a strict load would give, so it is not kept.
                 ReadStep::Gap(_) | ReadStep::RolledBack(_) if self.allow_gaps => known.origin = None,
                 ReadStep::Gap(gap) | ReadStep::RolledBack(gap) => return Err(Error::from_gap(gap)),
-                ReadStep::Reached(_) | ReadStep::Interrupted(_) => {}
+                ReadStep::Interrupted(_) => return Ok(false),
+                ReadStep::Reached(_) => {}
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

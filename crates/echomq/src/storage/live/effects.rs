@@ -2,42 +2,91 @@
 //!
 //! An effect is an event that was appended in the same step as an ack. `append/lua/ack_cause.lua` keeps the marks.
 
+use super::group_keys::EFFECTS_KEY;
+use super::patterns::read_patterns;
 use super::state::parse_json;
 use super::stream::LiveStream;
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, IdRange};
+use crate::model::keys::StreamName;
+use crate::model::pattern_set::PatternSet;
 use crate::model::policy::Policy;
 use crate::model::policy::stored::StoredPolicy;
-use crate::valkey::{Command, Value};
+use crate::valkey::{Command, Script, Value};
+
+static FORGET: Script = Script::allow_oom(&[include_str!("lua/forget_effects.lua")]);
 
 impl LiveStream {
-    /// `effects` has, for each stream that the group's acks have appended to, its meta key and its marks.
-    pub(super) async fn causes_of_unarchived_effects(&self, effects: Value) -> Result<Vec<IdRange>> {
+    /// Call this after reading the group's position, so that it covers every ack which that includes.
+    /// It also clears away the marks that are needed no more.
+    pub(super) async fn causes_of_unarchived_effects(&self, group: &[u8]) -> Result<Vec<IdRange>> {
+        let effects_key = self.keys.group_key(group, EFFECTS_KEY);
         let mut causes = Vec::new();
-        for stream in effects.items()? {
-            let [meta_key, marks] = stream.tuple()?;
-            let Some(last_archived) = self.last_archived_if_archiving(meta_key.text()?).await? else {
-                continue;
-            };
-            for mark in marks.text()?.split_terminator(',') {
-                let ids = mark.split(' ').map(str::parse).collect::<Result<Vec<EntryId>>>()?;
-                let [effect, first_cause, last_cause, _] = ids[..] else {
-                    return Err(error!(Corrupt, "a group's record of what it has appended is damaged"));
-                };
-                if effect > last_archived {
-                    causes.push(IdRange::new(first_cause.before(), last_cause));
-                }
+        let mut cursor = 0;
+        loop {
+            let marks_by_meta_key;
+            (cursor, marks_by_meta_key) = self.scan_hash(&effects_key, cursor).await?;
+            if !marks_by_meta_key.is_empty() {
+                causes.extend(self.check_marks(&effects_key, marks_by_meta_key).await?);
+            }
+            if cursor == 0 {
+                return Ok(IdRange::join(causes));
             }
         }
-        Ok(causes)
     }
 
-    /// Returns `None` for a stream that is no longer being archived, since waiting for it would never end.
-    async fn last_archived_if_archiving(&self, meta_key: String) -> Result<Option<EntryId>> {
-        let [policy, last] =
-            self.call(Command::read("HMGET").arg(meta_key).args(["policy", "last"])).await?.tuple()?;
-        let policy = policy.maybe(parse_json::<StoredPolicy>)?.map(Policy::from);
-        let last_archived = last.maybe(Value::entry_id)?.unwrap_or_default();
-        Ok(policy.filter(|policy| !policy.get_discard()).map(|_| last_archived))
+    async fn check_marks(
+        &self,
+        effects_key: &str,
+        marks_by_meta_key: Vec<(String, Value)>,
+    ) -> Result<Vec<IdRange>> {
+        let read_meta =
+            |(meta_key, _): &(String, Value)| Command::read("HMGET").arg(meta_key).args(["policy", "last"]);
+        let metas = self
+            .connector
+            .call_all(self.route, &Vec::from_iter(marks_by_meta_key.iter().map(read_meta)))
+            .await?;
+        let patterns = read_patterns(&self.connector).await?;
+
+        let mut causes = Vec::new();
+        let mut forget = FORGET.call([effects_key]);
+        for ((meta_key, marks), meta) in marks_by_meta_key.into_iter().zip(metas) {
+            let marks = marks.text()?;
+            let open = match last_archived_if_archiving(&meta_key, meta, &patterns)? {
+                Some(last_archived) => causes_of_effects_after(&marks, last_archived)?,
+                None => Vec::new(),
+            };
+            if open.is_empty() {
+                forget = forget.arg(&meta_key).arg(&marks);
+            }
+            causes.extend(open);
+        }
+        self.call(forget).await?;
+        Ok(causes)
     }
+}
+
+/// Returns `None` for a stream that is not being archived, since waiting for it would never end.
+fn last_archived_if_archiving(meta_key: &str, meta: Value, patterns: &PatternSet) -> Result<Option<EntryId>> {
+    let [policy, last_archived] = meta.tuple()?;
+    let recorded = policy.maybe(parse_json::<StoredPolicy>)?.map(Policy::from);
+    let stream = StreamName::from_meta_key(meta_key.as_bytes());
+    let policy = stream.and_then(|stream| patterns.policy_in_force(&stream, recorded.as_ref()));
+    let is_archiving = policy.is_some_and(|policy| !policy.get_discard());
+    let last_archived = last_archived.maybe(Value::entry_id)?.unwrap_or_default();
+    Ok(is_archiving.then_some(last_archived))
+}
+
+fn causes_of_effects_after(marks: &str, last_archived: EntryId) -> Result<Vec<IdRange>> {
+    let mut causes = Vec::new();
+    for mark in marks.split_terminator(',') {
+        let ids = mark.split(' ').map(str::parse).collect::<Result<Vec<EntryId>>>()?;
+        let [effect, first_cause, last_cause, _] = ids[..] else {
+            return Err(error!(Corrupt, "a group's record of what it has appended is damaged"));
+        };
+        if effect > last_archived {
+            causes.push(IdRange::new(first_cause.before(), last_cause));
+        }
+    }
+    Ok(causes)
 }

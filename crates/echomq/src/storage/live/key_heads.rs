@@ -41,7 +41,7 @@ static RESTORE: Script =
 const MAX_KEYS: u64 = 100_000;
 /// The fields of the hash that are not keys, once it has been built.
 const OWN_FIELDS: [&str; 9] = [
-    "older_keys",
+    "record_count",
     "field",
     "epoch",
     "through",
@@ -152,10 +152,10 @@ impl LiveStream {
             Command::read("MEMORY").arg("USAGE").arg(&heads).args(["SAMPLES", "100"]),
         ];
         let replies = self.connector.pipeline(self.route, &commands).await?.replies;
-        let [older_keys] = replies[1].value()?.tuple()?;
+        let [record_count] = replies[1].value()?.tuple()?;
         let own_fields = replies[1].value()?.items()?.into_iter().filter_map(Value::optional).count();
         let bytes = if replies[2].error_text().is_none() { Some(replies[2].value()?.count()?) } else { None };
-        Ok((replies[0].value()?.count()?.saturating_sub(own_fields as u64 + older_keys.count()?), bytes))
+        Ok((replies[0].value()?.count()?.saturating_sub(own_fields as u64 + record_count.count()?), bytes))
     }
 
     /// Adds every event of `range` to the heads. `missing` says which parts of it lacked events.

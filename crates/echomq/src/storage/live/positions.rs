@@ -76,7 +76,7 @@ impl LiveStream {
         let Some(reply) = self.call(read).await?.optional() else {
             return Ok(None);
         };
-        let [last_delivered, backlog, unfinished, unlisted_from, order_by, effects] = reply.tuple()?;
+        let [last_delivered, backlog, unfinished, unlisted_from, order_by] = reply.tuple()?;
         let mut position = GroupPosition {
             last_delivered: last_delivered.entry_id()?,
             owed: backlog.list(parse_backlog_range)?,
@@ -93,10 +93,11 @@ impl LiveStream {
         // These are read second, so an event that is given up on meanwhile is found twice and never missed.
         self.add_dead_letters(group, &mut position).await?;
 
-        let causes = self.causes_of_unarchived_effects(effects).await?;
+        let causes = self.causes_of_unarchived_effects(group).await?;
         causes.iter().for_each(|range| position.owe_again(*range));
-        // A backlog is taken in the order of its ids, so each key's order comes back with it.
-        if position.order_by.is_some() {
+        // Unfinished events come back before the backlog. If that has older ones, a key's order needs them in it.
+        let last_unfinished = position.unfinished.last().copied().unwrap_or_default();
+        if position.order_by.is_some() && position.owed.iter().any(|range| range.after < last_unfinished) {
             position.owed.extend(position.unfinished.drain(..).map(IdRange::only));
         }
         Ok(Some((position, !causes.is_empty())))

@@ -95,6 +95,11 @@ pub enum Line {
         ids: Vec<EntryId>,
     },
 
+    /// The shop has answered a request to receive or transfer stock.
+    ShopMovedStock {
+        request: String,
+        is_done: bool,
+    },
     /// A customer of the shop has been told that this order is paid.
     ShopPaid {
         order: String,

@@ -15,8 +15,8 @@ local PAUSE_FOR_FIRST_RELEASE_MS = 30 * 24 * 3600 * 1000
 
 local meta_epoch, last_archived, policy_json, totals_json, evicted_field, paused_until = unpack(
   redis.call('HMGET', meta_key, 'epoch', 'last', 'policy', 'totals', 'heads_evicted', 'heads_kept_until'))
-local field, epoch, cold_through, older_keys =
-  unpack(redis.call('HMGET', heads_key, 'field', 'epoch', 'cold_through', 'older_keys'))
+local field, epoch, cold_through, record_count =
+  unpack(redis.call('HMGET', heads_key, 'field', 'epoch', 'cold_through', 'record_count'))
 if not last_archived or not policy_json or not totals_json or epoch ~= meta_epoch then
   return 0
 end
@@ -28,7 +28,7 @@ end
 
 local policy = cjson.decode(policy_json)
 local archive_keeps_all = not policy.discard and type(policy.archive_for_ms) ~= 'number'
-local key_count = redis.call('HLEN', heads_key) - (older_keys or 0)
+local key_count = redis.call('HLEN', heads_key) - (record_count or 0)
 if not archive_keeps_all or tonumber(paused_until or 0) > now_ms() or key_count <= max_keys then
   return 0
 end

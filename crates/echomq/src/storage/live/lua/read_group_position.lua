@@ -2,7 +2,6 @@
 --
 -- The reply is its last delivered id, its archive backlog, the ids of its pending events in both lists,
 -- an id that no pending event is before if there were too many to list, and the field that it is ordered by.
--- Last come the marks of its acks' effects, each list behind the meta key of the stream that they went to.
 local stream_key = KEYS[1]
 local meta_key = KEYS[2]
 local backlog_key = KEYS[3]
@@ -41,13 +40,5 @@ else
   end
 end
 
-local effects = {}
-for _, field in ipairs(redis.call('HKEYS', members_key)) do
-  local effects_meta_key = string.match(field, '^effects:(.*)$')
-  if effects_meta_key then
-    effects[#effects + 1] = { effects_meta_key, redis.call('HGET', members_key, field) }
-  end
-end
-
 local backlog = redis.call('LRANGE', backlog_key, 0, -1)
-return { group.position, backlog, unfinished, unlisted_from, redis.call('HGET', members_key, 'order_by'), effects }
+return { group.position, backlog, unfinished, unlisted_from, redis.call('HGET', members_key, 'order_by') }

@@ -11,10 +11,11 @@ use crate::support::*;
 
 const SHELVES: [&str; 3] = ["north", "south", "west"];
 
-/// Repeats a call until it is answered, as a careful caller would.
+/// Repeats a call until it is answered, as a careful caller would. Some answers are taken to be lost on their way.
 async fn insist<T>(stage: &Stage, mut call: impl AsyncFnMut() -> Result<T>) -> T {
     loop {
         match call().await {
+            Ok(_) if fastrand::u8(..8) == 0 => {}
             Ok(answer) => return answer,
             // Rivals have got in first every time.
             Err(error) if error.kind() == ErrorKind::Conflict => {}
@@ -31,11 +32,17 @@ pub async fn trade(bus: &Bus, stage: &mut Stage) -> Result<()> {
         let [shelf, other_shelf] = [(); 2].map(|()| SHELVES[stage.rng.usize(..SHELVES.len())]);
         let item = Item { shelf: shelf.to_owned(), count: stage.rng.u32(1..4) };
         match stage.rng.u8(..8) {
-            0..3 => drop(insist(stage, async || shop.receive(&name, &item).await).await),
-            3 => drop(insist(stage, async || shop.transfer(&name, &item, other_shelf).await).await),
+            kind @ 0..4 => {
+                let is_done = if kind == 0 {
+                    insist(stage, async || shop.transfer(&name, &item, other_shelf).await).await.is_ok()
+                } else {
+                    insist(stage, async || shop.receive(&name, &item).await).await.is_ok()
+                };
+                stage.journal.write(Line::ShopMovedStock { request: name, is_done });
+            }
             _ => {
-                let placed = insist(stage, async || shop.place(&name, "customer", item.clone()).await).await;
-                let paid = insist(stage, async || shop.pay(&name).await).await;
+                let placed = insist(stage, async || shop.place(&name, &name, item.clone()).await).await;
+                let paid = insist(stage, async || shop.pay(&format!("pay {name}"), &name).await).await;
                 match placed.and(paid) {
                     Ok(()) => stage.journal.write(Line::ShopPaid { order: name }),
                     // A wipe may have taken the order between the two.

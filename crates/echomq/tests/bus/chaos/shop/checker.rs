@@ -29,6 +29,7 @@ pub fn check(run: &Outcome) -> Vec<String> {
         broken.extend(check_nothing_is_left_undone(run));
     } else {
         broken.extend(check_shipping_order(&run.stock, &run.orders));
+        broken.extend(check_each_request_landed_once_and_whole(run));
         broken.extend(check_each_step_happened_once(run));
     }
     broken
@@ -42,7 +43,6 @@ pub fn summary(run: &Outcome) -> String {
 fn check_stock(stock: &[Event]) -> Vec<String> {
     let mut broken = Vec::new();
     let mut in_stock = HashMap::<&str, i64>::new();
-    let mut in_transit = 0;
     for event in stock {
         let count: i64 = field(event, "count").parse().unwrap();
         let change = if field(event, "type") == "Received" { count } else { -count };
@@ -51,12 +51,27 @@ fn check_stock(stock: &[Event]) -> Vec<String> {
         if *left < 0 {
             broken.push(format!("the shop has oversold: {event:?}"));
         }
-        if event.text("reason") == Some("transfer") {
-            in_transit += change;
+    }
+    broken
+}
+
+fn check_each_request_landed_once_and_whole(run: &Outcome) -> Vec<String> {
+    let mut types_by_request = HashMap::<&str, Vec<&str>>::new();
+    for event in &run.stock {
+        if let Some(request) = event.text("request") {
+            types_by_request.entry(request).or_default().push(field(event, "type"));
         }
     }
-    if in_transit != 0 {
-        broken.push(format!("the shop's transfers are off by {in_transit}"));
+    let is_whole = |types: &[&str]| matches!(types, ["Received"] | ["SentAway", "Received"]);
+    let wrong = types_by_request.iter().filter(|(_, types)| !is_whole(types));
+    let mut broken: Vec<_> =
+        wrong.map(|(request, types)| format!("law 2: {request} has landed as {types:?}")).collect();
+    for line in &run.journal {
+        if let Line::ShopMovedStock { request, is_done } = line
+            && *is_done != types_by_request.contains_key(request.as_str())
+        {
+            broken.push(format!("law 2: the shop's answer to {request} is not what its log says"));
+        }
     }
     broken
 }

@@ -27,7 +27,7 @@ local function select_group(first_key, group, member)
     -- "state", a hash. "claims" counts how often work has changed hands. "seen:<member>" is the time of a
     -- member's last sign of life, and "run:<member>" lists the first attempts that it is running.
     -- "dead_bytes" is the size of the events that have been copied to "dead".
-    -- key_queues.lua, ack_cause.lua and stock_group.lua describe its other fields.
+    -- key_queues.lua and stock_group.lua describe its other fields.
     members = KEYS[first_key + 5],
     -- "owed", the archive backlog. backlog.lua describes it.
     backlog = KEYS[first_key + 6],
@@ -50,6 +50,8 @@ local function select_group(first_key, group, member)
     key_tails = KEYS[first_key + 15],
     key_links = KEYS[first_key + 16],
     key_waiting = KEYS[first_key + 17],
+    -- "effects", a hash that says what its acks have appended. ack_cause.lua describes it.
+    effects = KEYS[first_key + 18],
   }
 end
 
@@ -65,6 +67,6 @@ end
 
 -- Says that some pending events are in no key's queue. Only a member can read their keys, from the log.
 local function note_unqueued_events()
-  redis.call('HINCRBY', keys.members, 'unqueued', 1)
-  note_work_changed_hands()
+  -- The count of claims never repeats, so a member that was slow to queue earlier events cannot clear this.
+  redis.call('HSET', keys.members, 'unqueued', to_digits(note_work_changed_hands()))
 end

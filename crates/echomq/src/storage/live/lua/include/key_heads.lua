@@ -10,9 +10,11 @@
 --   unseen         ranges that lacked events when the heads passed them, each as "<after> <through>,".
 --                  Any key may have had events there. Elsewhere, the heads know which keys a later loss concerns.
 --   seen_through   the id up to which "unseen" is complete. The first release moves "through" and not this.
---   o<key>, older_keys
+--   o<key>, record_count
 --                  what is known of the ids that have left the heads, as older_ids.lua describes
 --   k<key>         the key's head: its last id, a space, a flag, and then its older ids, oldest first
+--
+-- No other field starts with "k" or "o", or a key could be taken for it.
 --
 -- Each older id is packed into 10 bytes. The flag is "+" if the key has still older ones, and "=" if not.
 --
@@ -120,7 +122,7 @@ local function note_unseen_range(heads_key, after, through)
 end
 
 -- Takes in the events after `after`, which must be where the heads are complete through, up to `through`.
--- `events` has a key and an id for each of those events that has a key.
+-- `events` has a key and an id for each of those events that has a key. Returns where the heads are then complete through.
 local function take_in_events(heads_key, after, through, events)
   local furthest, seen_through, skipped_through, cold_through =
     unpack(redis.call('HMGET', heads_key, 'through', 'seen_through', 'skipped_through', 'cold_through'))
@@ -143,9 +145,11 @@ local function take_in_events(heads_key, after, through, events)
   redis.call('HSET', heads_key, 'through', furthest, 'seen_through', furthest)
   if is_second_pass and id_before(through, skipped_through) then
     redis.call('HSET', heads_key, 'skipped_after', through)
+    return through
   elseif is_second_pass then
     redis.call('HDEL', heads_key, 'skipped_after', 'skipped_through')
   end
+  return furthest
 end
 
 -- Widens the skipped range to hold this one.
@@ -156,7 +160,7 @@ local function note_skipped_range(heads_key, after, through)
 end
 
 -- Takes in up to about `limit` of the live entries after `through`, which is where the heads are complete through.
--- Returns how far it has read, and whether it has met an entry with no key.
+-- Returns where they are then complete through, and whether it has met an entry with no key.
 local function index_live_entries(stream_key, heads_key, key_field, through, top, limit)
   local entries_read = 0
   local has_unkeyed = false
@@ -176,8 +180,7 @@ local function index_live_entries(stream_key, heads_key, key_field, through, top
     if #entries == ENTRIES_PER_READ then
       read_through = entries[#entries][1]
     end
-    take_in_events(heads_key, through, read_through, events)
-    through = read_through
+    through = take_in_events(heads_key, through, read_through, events)
     entries_read = entries_read + ENTRIES_PER_READ
   end
   return through, has_unkeyed
@@ -195,9 +198,6 @@ local function advance_key_heads(stream, heads_key, key_field, limit)
     note_unseen_range(heads_key, through, last_missing)
   end
 
-  if id_before(through, stream.top) then
-    index_live_entries(stream.key, heads_key, key_field, through, stream.top, limit)
-    through = key_heads_through(stream, heads_key, key_field)
-  end
+  through = index_live_entries(stream.key, heads_key, key_field, through, stream.top, limit)
   return through, false
 end

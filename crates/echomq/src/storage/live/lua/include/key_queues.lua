@@ -55,21 +55,23 @@ local function is_intake_held_up()
 end
 
 -- Puts up to a page of pending events at the ends of their queues, in the order given.
--- Those that are then not first leave their member. Returns their ids.
+-- Those that are then not first leave their member. Returns their ids, and the ids of those that were queued already.
 local function add_to_key_queues(ids, queue_names)
   if #ids == 0 then
-    return {}
+    return {}, {}
   end
   local stored_links = redis.call('HMGET', keys.key_links, unpack(ids))
   local stored_tails = redis.call('HMGET', keys.key_tails, unpack(queue_names))
 
   local tail_by_name = {}
-  local new_links, new_tails, new_waiting, waiting_ids = {}, {}, {}, {}
+  local new_links, new_tails, new_waiting, waiting_ids, known_ids = {}, {}, {}, {}, {}
   for index, id in ipairs(ids) do
     local name = queue_names[index]
     -- An event that was queued a second time would wait for itself.
     local is_queued_already = stored_links[index]
-    if not is_queued_already then
+    if is_queued_already then
+      known_ids[#known_ids + 1] = id
+    else
       add_pair(new_links, id, name)
     end
     if not is_queued_already and name ~= NO_QUEUE then
@@ -88,7 +90,7 @@ local function add_to_key_queues(ids, queue_names)
   call_unless_empty('HSET', keys.key_tails, new_tails)
   call_unless_empty('HSET', keys.key_waiting, new_waiting)
   give_events(waiting_ids, WAITING, { 'JUSTID' })
-  return waiting_ids
+  return waiting_ids, known_ids
 end
 
 -- Takes finished events out of their queues, and gives the member the next event of each. Returns the ids of those.

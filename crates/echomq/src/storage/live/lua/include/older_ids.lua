@@ -2,7 +2,7 @@
 --
 -- The field "o<key>" holds a byte that counts its spans, those spans, and then some ids, oldest first. A span is a first
 -- and a last id. Every event of the key up to the record's last id is either among the ids or within a span.
--- So a reader searches only the spans, and not the whole log. The field "older_keys" counts the records.
+-- So a reader searches only the spans, and not the whole log. The field "record_count" counts the records.
 
 local PACKED_ID_BYTES = 10
 local PACKED_MIN_ID = string.rep('\0', PACKED_ID_BYTES)
@@ -103,7 +103,7 @@ local function keep_older_ids(heads_key, key, head_ids, has_older_ids)
   if record and packed_id_before(head_ids, string.sub(record, -PACKED_ID_BYTES)) then
     return
   end
-  local record_count = redis.call('HINCRBY', heads_key, 'older_keys', record and 0 or 1)
+  local record_count = redis.call('HINCRBY', heads_key, 'record_count', record and 0 or 1)
   local limits = record_count > MAX_FULL_RECORDS and BRIEF_RECORD or FULL_RECORD
   redis.call('HSET', heads_key, 'o' .. key, extend_older_record(record, head_ids, has_older_ids, limits))
 end
@@ -112,6 +112,6 @@ end
 local function forget_older_ids(heads_key, ...)
   local forgotten_count = redis.call('HDEL', heads_key, ...)
   if forgotten_count > 0 then
-    redis.call('HINCRBY', heads_key, 'older_keys', -forgotten_count)
+    redis.call('HINCRBY', heads_key, 'record_count', -forgotten_count)
   end
 end

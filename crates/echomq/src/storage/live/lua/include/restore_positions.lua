@@ -41,8 +41,8 @@ local function restore_order(saved, key_set_key)
     redis.call('UNLINK', KEYS[place])
   end
   redis.call('UNLINK', KEYS[saved.trimmed_pending_key])
-  redis.call('HINCRBY', members_key, 'unqueued', 1)
-  redis.call('HINCRBY', members_key, 'claims', 1)
+  local claims = redis.call('HINCRBY', members_key, 'claims', 1)
+  redis.call('HSET', members_key, 'unqueued', to_digits(claims))
 end
 
 -- A stock client's group that was made again at "$" stands after events that came between the wipe and then.
