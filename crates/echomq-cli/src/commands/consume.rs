@@ -70,11 +70,7 @@ impl Consume {
     }
 
     fn group_of(&self, stream: &Stream, start: Start) -> Group {
-        let group = stream.group(&self.group, start);
-        match &self.order_by {
-            Some(field) => group.order_by(field).across_members(),
-            None => group,
-        }
+        group::ordered_by(stream.group(&self.group, start), self.order_by.as_deref())
     }
 
     /// Without `--start`, both the stream and the group must exist already.

@@ -27,6 +27,9 @@ pub enum Group {
         /// Where it starts
         #[arg(long, value_name = "beginning|new|AT")]
         start: String,
+        /// Have its members keep the order of each value of this field
+        #[arg(long, value_name = "FIELD")]
+        order_by: Option<String>,
     },
     /// Move a group, even a running one; its pending events are dropped, and its dead letters stay
     #[command(after_help = "Example:\n  emq group seek shop/orders billing --to 1h")]
@@ -137,7 +140,9 @@ impl Group {
     pub async fn run(self, context: &Context) -> Result {
         match self {
             Self::Ls(selection) => list(selection, context).await,
-            Self::Create { target, start } => create(target, &start, context).await,
+            Self::Create { target, start, order_by } => {
+                create(target, &start, order_by.as_deref(), context).await
+            }
             Self::Seek { target, to } => seek(target, &to, context).await,
             Self::Pending { selection, style } => print_pending(selection, style, context).await,
             Self::Rm { selection, consent } => remove(selection, consent, context).await,
@@ -154,18 +159,26 @@ async fn list(selection: Selection, context: &Context) -> Result {
     print_list(&rows, context.report_format())
 }
 
-async fn create(target: OneGroup, start: &str, context: &Context) -> Result {
+async fn create(target: OneGroup, start: &str, order_by: Option<&str>, context: &Context) -> Result {
     let start = context.start(start)?;
     let stream = context.stream(&target.stream).await?;
     if !stream.exists().await? {
         notice(format_args!("there is no stream {} yet, so an empty one is made", target.stream));
     }
-    if stream.group(&target.group, start).create().await? {
+    if ordered_by(stream.group(&target.group, start), order_by).create().await? {
         notice(format_args!("made the group {}", target.group));
     } else {
         say_start_is_unused(&stream, &target.group);
     }
     Ok(())
+}
+
+/// Applies `--order-by`.
+pub fn ordered_by(group: echomq::Group, field: Option<&str>) -> echomq::Group {
+    match field {
+        Some(field) => group.order_by(field).across_members(),
+        None => group,
+    }
 }
 
 pub fn say_start_is_unused(stream: &Stream, group: &str) {

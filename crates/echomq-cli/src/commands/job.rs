@@ -119,7 +119,7 @@ impl WaitingJob {
             let queue = &self.queue;
             return Err(failure!(
                 Failed,
-                "{name} is not waiting in {queue}; it may be running, finished or dead"
+                "{name} is not waiting in {queue}; it may be running, finished or dead, or have another name"
             ));
         }
         notice(format_args!("{change} {name}"));

@@ -118,6 +118,10 @@ async fn order_by_holds_across_children_and_retries_and_is_recorded_with_the_gro
     assert!(handled.lines().next().unwrap().contains(r#""attempts":2"#));
 
     assert_eq!(emq.json("group ls s").await[0]["order_by"], "key");
+    let mistyped = emq.run("consume s --group other --start beginning --order-by KEY --drain").await;
+    assert!(mistyped.err.contains(r#"has no field "KEY""#), "{}", mistyped.err);
+    emq.ok("group create s made --start new --order-by key").await;
+    assert_eq!(emq.json("group ls s made").await[0]["order_by"], "key");
     let refused = emq.run("consume s --group g --order-by n --drain").await;
     refused.fails(2, &[r#"keeps its order by "key""#]);
 }

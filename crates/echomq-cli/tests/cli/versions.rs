@@ -237,6 +237,47 @@ async fn the_other_version_does_not_take_a_cold_key_for_a_new_one() {
 }
 
 #[tokio::test]
+async fn a_keys_older_events_are_all_found_whichever_version_has_indexed_them() {
+    let emq = Emq::start().await;
+    let versions = versions(&emq);
+    versions[0].append(0..10).await;
+    versions[0].ok("policy set s --max-len 50 --exact --key-field k").await;
+    for part in 0..6 {
+        let version = &versions[part as usize % 2];
+        version.append(10 + part * 400..410 + part * 400).await;
+        version.ok("sweep").await;
+        for reader in &versions {
+            assert_eq!(
+                reader.numbers("read s --key key3").await,
+                Vec::from_iter((3..410 + part * 400).step_by(7))
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_other_version_loses_no_event_of_an_ordered_group_and_runs_jobs_that_have_keys() {
+    let emq = Emq::start().await;
+    let [today, other] = versions(&emq);
+    today.append(0..100).await;
+    // This member takes every event, and is killed while it holds the first of each key.
+    let hanging = today
+        .spawn("consume s --group g --start beginning --order-by k --concurrency 8 --exec 'exec sleep 600'");
+    eventually("all to be queued", async || emq.json("group ls s").await[0]["waiting"] == 93).await;
+    drop(hanging);
+
+    let consume = "consume s --group g --claim-after 100ms --drain";
+    let mut handled = BTreeSet::from_iter(other.numbers(consume).await);
+    today.append(100..120).await;
+    handled.extend(today.numbers(consume).await);
+    assert_eq!(handled, BTreeSet::from_iter(0..120));
+
+    today.ok("job add work first --key a").await;
+    assert_eq!(other.rows("job work work --drain").await.len(), 1);
+    assert!(today.run("job cancel work --key a").await.err.contains("not waiting"));
+}
+
+#[tokio::test]
 async fn a_member_of_one_version_takes_over_from_a_killed_one_of_the_other() {
     for (first, second) in [(0, 1), (1, 0)] {
         let emq = Emq::start().await;

@@ -45,6 +45,7 @@ impl<T> Append<T> {
     /// Also acks a group's event, in the same atomic step. So what a handler appends in answer to an event
     /// lands once, whichever process is killed.
     ///
+    /// It must be the handler's last step, since nothing that fails after it is tried again.
     /// It fails with `Conflict` unless the member still holds that delivery. The two streams must be in one queue.
     /// Each event gets the field `caused_by` with the delivery's id, unless it has that field already.
     ///

@@ -180,7 +180,7 @@ impl Group {
         F: Future<Output = Option<Verdict>> + Send + 'static,
     {
         let session = self.open_session()?;
-        let member = Member::new(self.options.settings, batch_size, self.order_by, Instant::now());
+        let member = Member::new(self.options.settings, batch_size, self.order_by.clone(), Instant::now());
         let run = |limits| {
             let runner = Runner {
                 names: Arc::new(session.member()),
@@ -190,6 +190,7 @@ impl Group {
                 running: RunningHandlers::new(limits),
                 stop: stop.clone(),
                 retry: Retry::forever(),
+                unchecked_order_field: self.order_by,
             };
             // Its type is erased, or a caller that spawns this would pass the compiler's limit on nesting.
             runner.run().boxed()

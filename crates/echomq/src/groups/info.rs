@@ -6,7 +6,9 @@ use crate::log::{may_have_skipped, unrecorded_gap};
 use crate::model::error::{Result, error};
 use crate::model::id::{EntryId, Gap, IdRange};
 use crate::model::metric_label;
-use crate::storage::live::{DEAD_LETTER_KEYS, GroupState, LiveStream, WAITING, parse_backlog_range};
+use crate::storage::live::{
+    DEAD_LETTER_KEYS, GroupState, LiveStream, RELEASED, WAITING, parse_backlog_range,
+};
 use crate::storage::sync::{StorageView, StreamStorage};
 use crate::valkey::{Command, Value};
 
@@ -92,7 +94,7 @@ async fn describe_one(storage: &StreamStorage, view: &StorageView, group: &Group
     let [_count, oldest_pending, _newest, counts_by_owner] = pending_summary.tuple()?;
     let owners = counts_by_owner
         .maybe(|counts| counts.list(|count| count.tuple().and_then(|[owner]| owner.bytes())))?;
-    let has_waiting_consumer = owners.iter().flatten().any(|owner| owner == WAITING);
+    let non_members = owners.iter().flatten().filter(|owner| *owner == WAITING || *owner == RELEASED).count();
     let needs_entries_after = match oldest_pending.maybe(Value::entry_id)? {
         Some(oldest_pending) => oldest_pending.before().min(group.position),
         None => group.position,
@@ -103,7 +105,7 @@ async fn describe_one(storage: &StreamStorage, view: &StorageView, group: &Group
         lag: lag(storage, view, group, backlog).await?,
         pending: group.pending + trimmed_pending.count()?,
         dead: dead_letters.count()? + later_dead_letters.count()?,
-        members: group.consumers.saturating_sub(has_waiting_consumer.into()),
+        members: group.consumers.saturating_sub(non_members as u64),
         order_by: order_by.maybe(Value::text)?,
         waiting: waiting.count()?,
         holds_memory: holds_memory(live, view, needs_entries_after).await?,

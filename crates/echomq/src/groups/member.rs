@@ -125,7 +125,7 @@ impl Member {
         // An event's first attempt may have been in a batch, and then it is due one of its own.
         let max_attempts = self.settings.max_attempts.max(if self.batch_size > 1 { 2 } else { 1 });
         for (event, past) in fetched.resumed {
-            self.queue.add_resumed(event, past, max_attempts);
+            self.queue.add_resumed(event, past, max_attempts, now);
         }
         if let Some(loss) = fetched.loss {
             self.stop_with(loss);

@@ -96,6 +96,8 @@ impl Deliveries {
 
     /// Stops the member, and waits until every delivery that was taken has been settled with the server.
     /// The events that were not taken go to its peers, and lose no attempt.
+    ///
+    /// So settle or drop those that you hold first, or it waits for ever.
     pub async fn close(mut self) -> Result<()> {
         let member = std::mem::replace(&mut self.member, MemberTask::Ended);
         drop(self);

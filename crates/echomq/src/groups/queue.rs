@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use tokio::time::Instant;
 
-use super::session::{Attempt, Failure, PastAttempts, Pending, Settlement};
+use super::session::{Attempt, Failure, Fate, PastAttempts, Pending, Settlement};
 use crate::handler::AttemptOutcome;
 use crate::model::event::Event;
 use crate::model::id::EntryId;
@@ -65,22 +65,24 @@ impl DeliveryQueue {
     }
 
     /// Adds an event that an earlier member had. If that one used up its attempts, it becomes a dead letter.
-    pub(super) fn add_resumed(&mut self, event: Event, past: PastAttempts, max_attempts: u32) {
+    pub(super) fn add_resumed(&mut self, event: Event, past: PastAttempts, max_attempts: u32, now: Instant) {
         if past.count >= max_attempts {
             let attempt = Attempt { id: event.entry(), number: past.count };
             let error = past
                 .last_error
                 .unwrap_or_else(|| format!("its member went silent during attempt {}", past.count));
-            self.failures.push(Failure { attempt, error, dead_letter: Some(event) });
+            self.failures.push(Failure { attempt, error, fate: Fate::DeadLetter(event) });
             return;
         }
         let member_died_in_it = past.count > 0 && past.last_error.is_none();
         let next_attempt_is_last = past.count + 1 == max_attempts;
-        self.ready.push_back(QueuedEvent {
-            event,
-            attempts_made: past.count,
-            must_run_alone: member_died_in_it && next_attempt_is_last,
-        });
+        let must_run_alone = member_died_in_it && next_attempt_is_last;
+        let queued = QueuedEvent { event, attempts_made: past.count, must_run_alone };
+        if past.due_in.is_zero() {
+            self.ready.push_back(queued);
+        } else {
+            self.retry_at(now + past.due_in, queued);
+        }
     }
 
     /// Drops the waiting events that are no longer the member's, and removes all that it has from `pending`.
@@ -186,7 +188,7 @@ impl DeliveryQueue {
         if queued.attempts_made > 0 {
             let attempt = Attempt { id: queued.id(), number: queued.attempts_made };
             let error = "it failed, and its retry was never taken".to_owned();
-            self.failures.push(Failure { attempt, error, dead_letter: None });
+            self.failures.push(Failure { attempt, error, fate: Fate::Retry });
         }
         self.ready.push_front(queued);
     }
@@ -197,18 +199,23 @@ impl DeliveryQueue {
         match outcome {
             AttemptOutcome::Done => self.acks.push(attempt.id),
             AttemptOutcome::Dead { error } => {
-                self.failures.push(Failure { attempt, error, dead_letter: Some(queued.event) })
+                self.failures.push(Failure { attempt, error, fate: Fate::DeadLetter(queued.event) })
             }
-            AttemptOutcome::Retry { delay, error } => {
+            AttemptOutcome::Retry { delay, is_delay_promised, error } => {
                 // On the server, an empty error would mean that the member had died.
                 let error = if error.is_empty() { "no reason given".to_owned() } else { error };
-                self.failures.push(Failure { attempt, error, dead_letter: None });
-                // The event is copied, or it would keep its whole page in memory while it waits.
-                let waiting = QueuedEvent { event: queued.event.detached(), must_run_alone: false, ..queued };
-                self.retrying_bytes += waiting.event.size();
-                self.retrying.insert((now + delay, attempt.id), waiting);
+                let fate = if is_delay_promised { Fate::RetryAfter(delay) } else { Fate::Retry };
+                self.failures.push(Failure { attempt, error, fate });
+                self.retry_at(now + delay, queued);
             }
         }
+    }
+
+    fn retry_at(&mut self, due: Instant, queued: QueuedEvent) {
+        // The event is copied, or it would keep its whole page in memory while it waits.
+        let waiting = QueuedEvent { event: queued.event.detached(), must_run_alone: false, ..queued };
+        self.retrying_bytes += waiting.event.size();
+        self.retrying.insert((due, waiting.id()), waiting);
     }
 
     pub(super) fn has_unsettled_outcomes(&self) -> bool {
@@ -262,7 +269,7 @@ mod tests {
     }
 
     fn retry() -> AttemptOutcome {
-        AttemptOutcome::Retry { delay: SECOND, error: String::new() }
+        AttemptOutcome::Retry { delay: SECOND, is_delay_promised: false, error: String::new() }
     }
 
     proptest! {
@@ -321,7 +328,12 @@ mod tests {
         let now = Instant::now();
         let mut queue = DeliveryQueue::new(None);
         queue.add_new(events([(1, "a")]));
-        queue.add_resumed(events([(2, "a")]).remove(0), PastAttempts { count: 2, last_error: None }, 3);
+        queue.add_resumed(
+            events([(2, "a")]).remove(0),
+            PastAttempts { count: 2, ..PastAttempts::default() },
+            3,
+            Instant::now(),
+        );
         queue.add_new(events([(3, "a")]));
 
         for expected in [1, 2, 3] {
@@ -335,10 +347,15 @@ mod tests {
     #[test]
     fn an_event_whose_attempts_are_used_up_becomes_a_dead_letter_without_running() {
         let mut queue = DeliveryQueue::new(None);
-        queue.add_resumed(events([(1, "a")]).remove(0), PastAttempts { count: 3, last_error: None }, 3);
+        queue.add_resumed(
+            events([(1, "a")]).remove(0),
+            PastAttempts { count: 3, ..PastAttempts::default() },
+            3,
+            Instant::now(),
+        );
         assert!(queue.pick(1, Instant::now()).is_empty());
         assert_eq!(queue.failures[0].error, "its member went silent during attempt 3");
-        assert!(queue.failures[0].dead_letter.is_some());
+        assert!(matches!(queue.failures[0].fate, Fate::DeadLetter(_)));
     }
 
     #[test]

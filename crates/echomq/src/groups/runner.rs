@@ -13,6 +13,7 @@ use super::session::{Fetched, GroupSession};
 use crate::handler::{RunningHandlers, Verdict};
 use crate::model::error::{Error, Result};
 use crate::model::retry::Retry;
+use crate::model::tasks::lock;
 use crate::storage::live::GroupMember;
 
 pub(super) struct Runner<H> {
@@ -23,6 +24,8 @@ pub(super) struct Runner<H> {
     pub(super) running: RunningHandlers<Vec<QueuedEvent>, Option<Verdict>>,
     pub(super) stop: CancellationToken,
     pub(super) retry: Retry,
+    /// A mistyped field would silently order nothing, so the first event is checked for it.
+    pub(super) unchecked_order_field: Option<String>,
 }
 
 enum Turn {
@@ -89,6 +92,15 @@ where
 
     fn receive(&mut self, fetched: Option<Fetched>) {
         if let Some(fetched) = fetched {
+            if let Some(event) = fetched.new.first()
+                && let Some(field) = self.unchecked_order_field.take()
+                && event.get(&field).is_none()
+            {
+                tracing::warn!(
+                    stream = %self.names.stream.name, group = self.names.group,
+                    "its first event, {}, has no field {field:?}; events without that field are in no order", event.id()
+                );
+            }
             self.member.on_fetched(fetched, Instant::now());
         }
     }
@@ -149,8 +161,22 @@ where
 
     fn take_verdicts(&mut self, verdicts: Vec<(Vec<QueuedEvent>, Option<Verdict>)>) {
         let now = Instant::now();
+        let mut acked_by_append = lock(&self.names.acked_by_append);
         for (batch, verdict) in verdicts {
+            for queued in &batch {
+                let was_acked = !acked_by_append.is_empty() && acked_by_append.remove(&queued.event.entry());
+                if was_acked && batch.len() == 1 && verdict != Some(Verdict::Done) {
+                    tracing::warn!(
+                        stream = %self.names.stream.name, group = self.names.group, id = %queued.event.id(), ?verdict,
+                        "the handler failed after an append had acked its event, so it is not run again"
+                    );
+                }
+            }
             self.member.on_verdict(batch, verdict, now);
+        }
+        // A holder that had timed out may have added one since its verdict.
+        if self.running.len() == 0 {
+            acked_by_append.clear();
         }
         if self.session.status().is_joined {
             self.retry.reset();

@@ -46,8 +46,15 @@ impl Default for HandlerSettings {
 /// What becomes of an event or a job after an attempt.
 pub(crate) enum AttemptOutcome {
     Done,
-    Retry { delay: Duration, error: String },
-    Dead { error: String },
+    /// `is_delay_promised` says that the handler has named the delay, so that no other process may cut it short.
+    Retry {
+        delay: Duration,
+        is_delay_promised: bool,
+        error: String,
+    },
+    Dead {
+        error: String,
+    },
 }
 
 impl HandlerSettings {
@@ -58,12 +65,16 @@ impl HandlerSettings {
     pub(crate) fn outcome(&self, verdict: Verdict, attempt: u32) -> AttemptOutcome {
         match verdict {
             Verdict::Done => AttemptOutcome::Done,
-            Verdict::Retry(error) if attempt < self.max_attempts => {
-                AttemptOutcome::Retry { delay: self.backoff.delay_after(attempt), error: shorten(error) }
-            }
-            Verdict::RetryAfter(delay, error) if attempt < self.max_attempts => {
-                AttemptOutcome::Retry { delay: delay.min(LONGEST_WAIT), error: shorten(error) }
-            }
+            Verdict::Retry(error) if attempt < self.max_attempts => AttemptOutcome::Retry {
+                delay: self.backoff.delay_after(attempt),
+                is_delay_promised: false,
+                error: shorten(error),
+            },
+            Verdict::RetryAfter(delay, error) if attempt < self.max_attempts => AttemptOutcome::Retry {
+                delay: delay.min(LONGEST_WAIT),
+                is_delay_promised: true,
+                error: shorten(error),
+            },
             Verdict::Retry(error) | Verdict::RetryAfter(_, error) | Verdict::GiveUp(error) => {
                 AttemptOutcome::Dead { error: shorten(error) }
             }

@@ -22,6 +22,7 @@ pub enum Verdict {
     /// It can never succeed: it goes to the dead letters now.
     GiveUp(String),
     /// Like `Retry`, with this delay in place of the backoff, as when a service says when to come back.
+    /// The delay holds even if another process takes the work over.
     RetryAfter(Duration, String),
 }
 

@@ -70,7 +70,7 @@ impl Exchange<'_> {
         for (lease, outcome) in self.outcomes {
             call = match outcome {
                 AttemptOutcome::Done => with_lease(call, lease).arg("done").arg(""),
-                AttemptOutcome::Retry { delay, error } => with_lease(call, lease).arg(delay).arg(error),
+                AttemptOutcome::Retry { delay, error, .. } => with_lease(call, lease).arg(delay).arg(error),
                 AttemptOutcome::Dead { error } => with_lease(call, lease).arg("dead").arg(error),
             };
         }

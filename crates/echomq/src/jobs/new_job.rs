@@ -79,7 +79,7 @@ impl<T> Append<T> {
     }
 
     /// Also cancels a job in the stream's queue, in the same atomic step. If that job is not waiting, the append
-    /// lands all the same.
+    /// lands all the same. It comes before the append's own jobs are enqueued.
     pub fn cancel_job(self, job: impl Into<JobRef>) -> Self {
         self.with_extras(|extras| extras.job_changes.push(JobChange { job: job.into(), due: None }))
     }

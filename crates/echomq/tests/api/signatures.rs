@@ -598,8 +598,8 @@ pub async fn entities<D: Snapshot + Clone>(
     entities = Entities::allow_gaps(Entities::max_attempts(entities, 1u32));
     let entity: Entity<D> = Entities::get(&entities, "key");
     let _: Folded<D> = send(Entity::load_as_of(&entity, Timestamp::now())).await?;
-    let _: Result<Executed<std::collections::BTreeMap<String, D>, D::Event>, D::Error> =
-        send(Entities::command_all(&entities, [("key", order)])).await?;
+    let _: Command<'_, D, std::collections::BTreeMap<String, D>> =
+        send(Entities::command_all(&entities, [("key", order)]));
 
     let mut command: Command<'_, D> = Entity::command(&entity, order);
     command = Command::once_within(Command::once(command, "token"), "token", SECOND);
@@ -607,6 +607,7 @@ pub async fn entities<D: Snapshot + Clone>(
     command = Command::field(Command::acking(command, delivery), "name", "value");
     command = Command::wait_for(command, Durability::Fsync);
     let Ok(executed) = send(command).await? else { return Ok(()) };
+    let executed: Executed<D, D::Event> = executed;
     let _: (D, bool) = (executed.state, executed.is_repeat);
     for recorded in executed.events {
         let _: Recorded<D::Event> = recorded;

@@ -77,6 +77,8 @@ async fn nothing_is_written_unless_the_member_holds_the_event_and_the_conditions
     assert!(fails(both.await, ErrorKind::Conflict).contains(&ids[2].to_string()));
     effects(&bus).append(numbered(1)).acking(&held[0]).acking(&held[1]).await.unwrap();
     assert_eq!(pending().await, 1);
+    let again = effects(&bus).append(numbered(1)).acking(&held[0]).await;
+    assert!(fails(again, ErrorKind::Conflict).contains("an earlier append of this handler"));
 
     world.run(&format!("XGROUP DESTROY {KEY} g")).await;
     let (refused, plain) = tokio::join!(

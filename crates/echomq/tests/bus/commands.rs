@@ -40,6 +40,11 @@ impl Decider for Account {
     }
 }
 
+impl echomq::Snapshot for Account {
+    const NAME: &str = "account";
+    const VERSION: u32 = 1;
+}
+
 async fn accounts(world: &World) -> Stream {
     let stream = world.log().await;
     stream.set_policy(keep(5).key_field("k")).await.unwrap();
@@ -272,4 +277,17 @@ async fn an_event_may_take_in_the_added_fields_and_its_decoder_sees_its_true_id(
     assert_eq!(executed.events[0].event["by"], "clerk");
     let true_ids: Vec<_> = ids(stream.read(..)).await.iter().map(ToString::to_string).collect();
     assert_eq!(cached.get("a").load().await.unwrap().state.0, true_ids);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commands_that_share_a_cache_take_turns_and_so_need_only_one_attempt() {
+    let world = World::new().await;
+    let entities = accounts(&world).await.entities::<Account>().cached(10).max_attempts(1);
+    let both_ways = [["a", "b"], ["b", "a"]].into_iter().cycle().take(200);
+    let commands =
+        both_ways.map(|keys| tokio::spawn(entities.command_all(keys.map(|key| (key, &1))).into_future()));
+    for outcome in join_all(commands).await {
+        outcome.unwrap().unwrap().unwrap();
+    }
+    assert_eq!(entities.get("a").load().await.unwrap().state.balance, 200);
 }

@@ -196,3 +196,22 @@ async fn the_events_of_a_batch_that_was_cut_off_each_get_an_attempt_of_their_own
     group().drain().run_batches(10, async |_| ()).await.unwrap();
     assert_eq!(stream.groups().await.unwrap()[0].dead, 0);
 }
+
+#[tokio::test]
+async fn a_verdicts_own_delay_holds_when_a_peer_takes_the_event_over() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    fill(&stream, 0..1).await;
+    let group = || stream.group("g", Start::Beginning);
+    let mut deliveries = group().deliveries();
+    let first = deliveries.try_next().await.unwrap().unwrap();
+    let began = Instant::now();
+    first.settle(Verdict::RetryAfter(MS * 700, "busy".into()));
+    deliveries.close().await.unwrap();
+    let released = stream.pending("g").try_next().await.unwrap().unwrap();
+    assert_eq!((released.idle, stream.groups().await.unwrap()[0].members), (None, 0));
+
+    assert_eq!(drain(group()).await, [0]);
+    assert!(began.elapsed() >= MS * 699);
+    assert_eq!(world.keys("*:due").await, [""; 0]);
+}

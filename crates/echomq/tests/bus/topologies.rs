@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use echomq::{Bus, BusBuilder, Durability, ErrorKind, EventId, Start, Verdict};
+use echomq::{Bus, BusBuilder, Durability, ErrorKind, EventId, NewJob, Start, Stream, Verdict};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use testkit::{Cluster, Sentinel, Valkey, eventually};
 
+use crate::commands::Account;
 use crate::state::{Counter, Digest, replay};
 use crate::support::*;
 
@@ -61,6 +62,7 @@ async fn suite(builder: BusBuilder) {
         assert_eq!(folded.state, replay(&events(stream.read(..)).await));
         let counter = stream.entity::<Counter>("counter");
         assert!(counter.execute(&1).await.unwrap().is_ok() && counter.execute(&1).await.unwrap().is_err());
+        answer_in_order_with_commands(&bus, &stream).await;
         stream.sweep().await.unwrap();
         stream.verify().await.unwrap();
     }
@@ -71,6 +73,33 @@ async fn suite(builder: BusBuilder) {
         assert!(bus.open(name).purge().await.unwrap());
     }
     assert_eq!(bus.streams().await.unwrap(), []);
+}
+
+/// An ordered group answers some of a stream's events with commands to an entity of the same stream.
+async fn answer_in_order_with_commands(bus: &Bus, stream: &Stream) {
+    let queue = stream.name().queue().map(|name| bus.queue(name).unwrap());
+    let account = stream.entities::<Account>().cached(1).snapshot_every(2).get("account");
+    let group = stream.group("ordered", Start::New).order_by("k").across_members();
+    let mut deliveries = group.concurrency(4).drain().deliveries();
+    stream.group("ordered", Start::New).create().await.unwrap();
+    fill_with(stream, 0..5, |n| with_key(n, "cause")).await;
+
+    let mut causes = Vec::new();
+    while let Some(event) = deliveries.try_next().await.unwrap() {
+        if event.text("k") == Some("cause") {
+            causes.push(number(&event));
+            let command = account.command(&1).acking(&event);
+            let command =
+                if queue.is_some() { command.enqueue(NewJob::new("job").key("latest")) } else { command };
+            command.await.unwrap().unwrap();
+        }
+        event.ack();
+    }
+    assert_eq!((causes, account.load().await.unwrap().state.balance), (upto(0..5), 5));
+    if let Some(queue) = queue {
+        assert!(queue.cancel("latest").await.unwrap());
+        assert_eq!(queue.info().await.unwrap().pending, 0);
+    }
 }
 
 #[tokio::test]
@@ -129,6 +158,13 @@ async fn everything_works_for_a_least_privileged_user_and_a_read_only_one_can_re
         (numbers(viewer.read(..)).await, numbers(viewer.read(..).key("400")).await),
         (upto(0..500), vec![400])
     );
+    for (key, balance) in [("3", 3), ("400", 400), ("none", 0)] {
+        let account = viewer.entities::<Account>().cached(1).snapshot_every(1).get(key);
+        assert_eq!(
+            [account.load().await.unwrap(), account.load().await.unwrap()].map(|loaded| loaded.state.balance),
+            [balance; 2]
+        );
+    }
     assert_eq!(viewer.info().await.unwrap().total, 500);
     fails(viewer.append(numbered(0)).await, ErrorKind::Denied);
 }

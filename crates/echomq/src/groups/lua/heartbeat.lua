@@ -234,17 +234,25 @@ local function finished_through(group, oldest_trimmed_pending, first_backlog_ran
   return finished
 end
 
--- Returns the record of attempts for each of the member's events, in the same order. It is empty if none has one.
-local function own_attempts()
-  local records = {}
-  if redis.call('EXISTS', keys.attempts) == 1 then
+-- Returns what a hash holds for each of the member's events, in the same order. It is empty if the hash is.
+local function read_for_own_ids(hash_key)
+  local values = {}
+  if redis.call('EXISTS', hash_key) == 1 then
     in_chunks(own_ids, function(...)
-      for _, record in ipairs(redis.call('HMGET', keys.attempts, ...)) do
-        records[#records + 1] = record
+      for _, value in ipairs(redis.call('HMGET', hash_key, ...)) do
+        values[#values + 1] = value
       end
     end)
   end
-  return records
+  return values
+end
+
+local function own_delays_ms()
+  local delays_ms = {}
+  for index, due_ms in ipairs(read_for_own_ids(keys.due_times)) do
+    delays_ms[index] = math.max((due_ms or 0) - now, 0)
+  end
+  return delays_ms
 end
 
 local stream, group = read_stream_and_group()
@@ -279,11 +287,12 @@ local finished = finished_through(group, oldest_trimmed_pending, first_backlog_r
 return {
   claims,
   own_ids,
-  own_attempts(),
+  read_for_own_ids(keys.attempts),
   claim_cursor,
   first_backlog_range,
   finished,
   taken_over_count,
   order_field,
   members.unqueued or false,
+  own_delays_ms(),
 }

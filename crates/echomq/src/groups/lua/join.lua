@@ -39,7 +39,7 @@ local outcome = is_new and 'made' or 'joined'
 local order_field = read_order_field()
 if order_field and named_field ~= '' and named_field ~= order_field then
   return redis.error_reply('EMQINVALID the group ' .. group_name .. ' keeps its order by ' .. cjson.encode(order_field)
-    .. ', not by ' .. cjson.encode(named_field) .. '; name that field, or use another group')
+    .. ', not by ' .. cjson.encode(named_field) .. '; name that field, or remove the group and make it again')
 end
 if orders_across_members and not order_field then
   order_field = named_field

@@ -9,7 +9,7 @@ for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', keys.stream, group_name)
   redis.call('XGROUP', 'DELCONSUMER', keys.stream, group_name, pairs_to_table(reply).name)
 end
 redis.call('UNLINK', keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index, keys.attempts, keys.redriven,
-  keys.effects)
+  keys.effects, keys.due_times)
 forget_key_queues()
 for _, field in ipairs(redis.call('HKEYS', keys.members)) do
   if string.match(field, '^next:') then

@@ -28,8 +28,9 @@ local function read_attempts()
       id = ARGV[argument + 1],
       number = ARGV[argument + 2],
       error = ARGV[argument + 3],
-      -- This is empty unless the state is "dead".
+      -- The last is the event itself if it is dead. If it has failed, it is the delay that its handler named, or empty.
       event = ARGV[argument + 4],
+      delay_ms = ARGV[argument] == 'failed' and tonumber(ARGV[argument + 4]),
     }
   end
   return attempts
@@ -37,6 +38,9 @@ end
 
 local function record_attempt(attempt)
   redis.call('HSET', keys.attempts, attempt.id, attempt.number .. ' ' .. attempt.error)
+  if attempt.delay_ms then
+    redis.call('HSET', keys.due_times, attempt.id, to_digits(now_ms() + attempt.delay_ms))
+  end
 end
 
 local function archive_will_have(id)

@@ -1,6 +1,7 @@
 //! What a member and the server tell each other about attempts.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::model::event::Event;
 use crate::model::id::EntryId;
@@ -14,6 +15,8 @@ pub(crate) struct PastAttempts {
     pub(crate) count: u32,
     /// This is `None` if there has been no attempt, or if the last one never ended because its member died.
     pub(crate) last_error: Option<String>,
+    /// What is left of a delay that the last attempt's handler named.
+    pub(crate) due_in: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,8 +30,17 @@ pub(crate) struct Attempt {
 pub(crate) struct Failure {
     pub(crate) attempt: Attempt,
     pub(crate) error: String,
-    /// The event, if the member has given up on it. Otherwise it stays pending, to be retried.
-    pub(crate) dead_letter: Option<Event>,
+    pub(crate) fate: Fate,
+}
+
+/// What becomes of an event whose attempt has failed.
+#[derive(Debug)]
+pub(crate) enum Fate {
+    /// It stays pending. A peer that takes it over may run it at once.
+    Retry,
+    /// It stays pending, and no member may run it before this time has passed.
+    RetryAfter(Duration),
+    DeadLetter(Event),
 }
 
 /// What a member has finished and what it means to start, which go to the server in one round trip.

@@ -6,7 +6,7 @@
 //! 2. The group's archive backlog.
 //! 3. New live events.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::future::OptionFuture;
 use tokio_util::task::AbortOnDropHandle;
@@ -123,6 +123,7 @@ impl GroupSession {
             stream: Arc::clone(&self.storage.live.keys),
             group: self.scripts.group.clone(),
             name: self.scripts.member.clone(),
+            acked_by_append: Mutex::default(),
         }
     }
 

@@ -24,6 +24,7 @@ mod backlog;
 mod dead_letters;
 mod event_copy;
 mod group_session;
+mod intake;
 mod operator;
 mod pending;
 mod reload;
@@ -33,7 +34,7 @@ mod start;
 mod status;
 mod unqueued;
 
-pub(super) use attempts::{Attempt, Failure, PastAttempts, Pending, Settlement};
+pub(super) use attempts::{Attempt, Failure, Fate, PastAttempts, Pending, Settlement};
 pub use dead_letters::DeadLetter;
 pub(crate) use dead_letters::dead_letters;
 pub(super) use group_session::GroupSession;

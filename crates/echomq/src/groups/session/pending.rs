@@ -23,7 +23,8 @@ pub struct PendingEvent {
     pub member: Option<String>,
     /// Whether it waits behind an earlier event of its key, in a group that is [ordered](crate::Group::across_members).
     pub is_waiting_for_key: bool,
-    /// The time since the server last gave it out or heard of it. It is `None` once the event has left memory.
+    /// The time since the server last gave it out or heard of it. It is `None` once the event has left
+    /// memory, or its member has left the group.
     pub idle: Option<Duration>,
     /// How many attempts at it have failed, or been cut short, or are retries under way.
     pub attempts: u32,
@@ -66,6 +67,8 @@ fn pending_event(
 ) -> Result<PendingEvent> {
     let owner = member.text()?;
     let is_waiting_for_key = owner == WAITING;
+    // A member that leaves marks its events as given out long ago, so that peers take them at once.
+    let idle = idle.filter(|_| owner != RELEASED);
     let member = Some(owner).filter(|owner| owner != RELEASED && !is_waiting_for_key);
     Ok(PendingEvent {
         id: live.keys.as_written(id),

@@ -1,22 +1,22 @@
 //! A group's scripts, with typed arguments and replies. Each script in `groups/lua` says what it does.
 
-use super::attempts::{PastAttempts, Pending, Settlement};
+use std::time::Duration;
+
+use super::attempts::{Fate, PastAttempts, Pending, Settlement};
 use super::event_copy;
-use super::replies::{
-    BacklogTake, GroupPage, HeartbeatReply, HeartbeatRequest, Joined, Settled, TakeOutcome,
-};
+use super::replies::{HeartbeatReply, HeartbeatRequest, Joined, Settled};
 use super::start::JoinPoint;
-use crate::groups::lua::{BACKLOG_FRONT, KEYED_EVENTS, OWN_GROUP, PLACE_GROUP, READ_GROUP, group_script};
+use crate::groups::lua::{OWN_GROUP, PLACE_GROUP, READ_GROUP, group_script};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
 use crate::model::history::Epoch;
-use crate::model::id::{EntryId, Gap, IdRange};
+use crate::model::id::{EntryId, Gap};
 use crate::model::keys::check_name;
 use crate::storage::live::lua::{
-    BACKLOG, BRAND, ENTRY_KEY, GROUP_KEYS, IDS, MISSING_ENTRIES, PENDING, STREAM_STATE, TRIMMED_PENDING,
+    BACKLOG, GROUP_KEYS, IDS, MISSING_ENTRIES, PENDING, STREAM_STATE, TRIMMED_PENDING,
 };
-use crate::storage::live::{LiveStream, PageSize, parse_backlog_range};
-use crate::valkey::{Command, Reply, Script, Value};
+use crate::storage::live::{LiveStream, parse_backlog_range};
+use crate::valkey::{Command, Script, Value};
 
 /// Makes a script that reads the group's place in the stream, from the helpers for that and its own files.
 macro_rules! reading_group {
@@ -24,15 +24,11 @@ macro_rules! reading_group {
         Script::allow_oom(&[IDS, STREAM_STATE, MISSING_ENTRIES, BACKLOG, GROUP_KEYS, OWN_GROUP, READ_GROUP, $($file),+])
     };
 }
+pub(super) use reading_group;
 
 static JOIN: Script = reading_group!(PLACE_GROUP, include_str!("../lua/join.lua"));
 static SEEK: Script = reading_group!(PLACE_GROUP, include_str!("../lua/seek.lua"));
 static PURGE: Script = reading_group!(include_str!("../lua/purge.lua"));
-static FETCH: Script = reading_group!(include_str!("../lua/fetch.lua"));
-static FETCH_BY_KEY: Script =
-    reading_group!(TRIMMED_PENDING, PENDING, BRAND, ENTRY_KEY, include_str!("../lua/fetch_by_key.lua"));
-static QUEUE_PENDING: Script =
-    reading_group!(TRIMMED_PENDING, PENDING, KEYED_EVENTS, include_str!("../lua/queue_pending.lua"));
 static HEARTBEAT: Script = reading_group!(TRIMMED_PENDING, PENDING, include_str!("../lua/heartbeat.lua"));
 static REDRIVE: Script = reading_group!(include_str!("../lua/redrive.lua"));
 static SETTLE: Script = Script::allow_oom(&[
@@ -43,16 +39,6 @@ static SETTLE: Script = Script::allow_oom(&[
     OWN_GROUP,
     PENDING,
     include_str!("../lua/settle.lua"),
-]);
-static TAKE_BACKLOG: Script = Script::allow_oom(&[
-    IDS,
-    TRIMMED_PENDING,
-    GROUP_KEYS,
-    OWN_GROUP,
-    PENDING,
-    KEYED_EVENTS,
-    BACKLOG_FRONT,
-    include_str!("../lua/take_backlog.lua"),
 ]);
 pub(in crate::groups) static RECORD_LOSS: Script = Script::allow_oom(&[
     IDS,
@@ -104,7 +90,7 @@ impl GroupScripts {
         self.live.keys.group_key(self.group.as_bytes(), stored_name)
     }
 
-    fn call(&self, script: &'static Script) -> Command {
+    pub(super) fn call(&self, script: &'static Script) -> Command {
         group_script(&self.live, script, self.group.as_bytes(), self.member.as_bytes())
     }
 
@@ -143,74 +129,6 @@ impl GroupScripts {
         self.live.call_yes_or_no(self.call(&REMOVE)).await
     }
 
-    /// Returns `None` if the reply was too large to hold. Its events are pending for the member all the same.
-    pub(super) async fn fetch(&self, size: PageSize) -> Result<Option<GroupPage>> {
-        if let Some(order_field) = &self.order_field {
-            return self.fetch_by_key(order_field, size).await;
-        }
-        let reply = self.send_fetch(size).await?;
-        if reply.is_oversized() {
-            return Ok(None);
-        }
-        let mut reader = reply.reader();
-        reader.array()?;
-        let [backlog, position, pending_count] = reader.value()?.tuple()?;
-        let events = reader.stream_events()?;
-        Ok(Some(GroupPage {
-            reaches_top: events.len() < size.entries(),
-            backlog: backlog.maybe(parse_backlog_range)?,
-            position: events.last().map_or(position.entry_id()?, Event::entry),
-            has_pending: pending_count.count()? > 0 || !events.is_empty(),
-            is_held_up: false,
-            events,
-        }))
-    }
-
-    async fn fetch_by_key(&self, order_field: &str, size: PageSize) -> Result<Option<GroupPage>> {
-        let fetch = size.limit_reply(self.call(&FETCH_BY_KEY).arg(order_field).arg(size.entries()));
-        let sent = self.live.connector.reply(self.live.route, fetch).await;
-        let reply = sent.inspect_err(|_| self.live.page_caution.begin())?;
-        if reply.is_oversized() {
-            return Ok(None);
-        }
-        let mut reader = reply.reader();
-        reader.array()?;
-        let [backlog, position, pending_count, entries_read, is_held_up] = reader.value()?.tuple()?;
-        let backlog = backlog.maybe(parse_backlog_range)?;
-        let is_held_up = is_held_up.count()? == 1;
-        Ok(Some(GroupPage {
-            events: reader.events()?,
-            reaches_top: entries_read.count()? < size.entries() as u64 && backlog.is_none() && !is_held_up,
-            backlog,
-            position: position.entry_id()?,
-            has_pending: pending_count.count()? > 0,
-            is_held_up,
-        }))
-    }
-
-    /// Lua would copy every entry, so they are read by a plain command in a transaction with the script.
-    async fn send_fetch(&self, size: PageSize) -> Result<Reply> {
-        let check = self.call(&FETCH).arg("0").with_source();
-        let read = Command::xreadgroup(self.live.keys.stream(), &self.group, &self.member, size.entries());
-        let transaction = [Command::write("MULTI"), check, size.limit_reply(read), Command::write("EXEC")];
-        let sent = self.live.connector.pipeline(self.live.route, &transaction).await;
-        // The server may have closed the connection because the page was too large. Its events are then
-        // pending for the member, and will be read again by their ids.
-        let mut replies = sent.inspect_err(|_| self.live.page_caution.begin())?.replies;
-        let exec = replies.swap_remove(transaction.len() - 1);
-
-        // Redis 7.0 refuses transactions at `maxmemory`, which is just when a group most needs to drain.
-        let is_refused_as_full = |reply: &Reply| reply.value().is_err_and(|error| error.is_server_full());
-        if replies.iter().any(is_refused_as_full) {
-            let check_and_read = size.limit_reply(self.call(&FETCH).arg(size.entries()));
-            return self.live.connector.reply(self.live.route, check_and_read).await;
-        }
-        for reply in &replies {
-            reply.value()?;
-        }
-        Ok(exec)
-    }
-
     pub(super) async fn settle(&self, known_claims: u64, settlement: &Settlement<'_>) -> Result<Settled> {
         let Settlement { acks, failures, running_first_attempts, starting } = settlement;
         let starting_first_attempts =
@@ -223,11 +141,15 @@ impl GroupScripts {
             .arg(id_list(acks.iter()))
             .arg(self.order_field.is_some());
         for failure in *failures {
-            settle.push(if failure.dead_letter.is_some() { "dead" } else { "failed" });
+            settle.push(if matches!(failure.fate, Fate::DeadLetter(_)) { "dead" } else { "failed" });
             settle.push(failure.attempt.id);
             settle.push(failure.attempt.number);
             settle.push(&failure.error);
-            settle.push(failure.dead_letter.as_ref().map(event_copy::encode));
+            match &failure.fate {
+                Fate::Retry => settle.push(""),
+                Fate::RetryAfter(delay) => settle.push(delay),
+                Fate::DeadLetter(event) => settle.push(event_copy::encode(event)),
+            }
         }
         for retry in starting.iter().filter(|attempt| attempt.number > 1) {
             settle = settle.arg("starting").arg(retry.id).arg(retry.number).args(["", ""]);
@@ -263,12 +185,16 @@ impl GroupScripts {
             taken_over_count,
             order_field,
             unqueued,
+            delays_ms,
         ] = self.live.call(heartbeat).await?.tuple()?;
 
         let mut attempts = attempts.items()?.into_iter();
+        let mut delays_ms = delays_ms.items()?.into_iter();
         let mut pending = Pending::new();
         for id in ids.items()? {
-            pending.insert(id.entry_id()?, parse_past_attempts(attempts.next().unwrap_or_default())?);
+            let past = parse_past_attempts(attempts.next().unwrap_or_default())?;
+            let due_in = Duration::from_millis(delays_ms.next().unwrap_or_default().count()?);
+            pending.insert(id.entry_id()?, PastAttempts { due_in, ..past });
         }
         Ok(HeartbeatReply {
             claims: claims.count()?,
@@ -280,38 +206,6 @@ impl GroupScripts {
             order_field: order_field.maybe(Value::text)?,
             unqueued: unqueued.maybe(Value::count)?,
         })
-    }
-
-    /// `events` must be all of those in `range`, which must be at the front of the backlog.
-    pub(super) async fn take_backlog(&self, range: IdRange, events: &[Event]) -> Result<BacklogTake> {
-        let order_field = self.order_field.as_deref();
-        let take = self.call(&TAKE_BACKLOG).arg(range.after).arg(range.through).arg(order_field);
-        let take = match order_field {
-            Some(field) => {
-                with_keyed_events(take, events.iter().map(|event| (event.entry(), event.get(field))))
-            }
-            None => take.args(events.iter().map(Event::entry)),
-        };
-        let [outcome, backlog, withheld_ids] = self.live.call(take).await?.tuple()?;
-        let outcome = match &*outcome.text()? {
-            "taken" => {
-                TakeOutcome::Taken { withheld_ids: withheld_ids.list(Value::entry_id)?.into_iter().collect() }
-            }
-            "held up" => TakeOutcome::HeldUp,
-            _ => TakeOutcome::PeerWasFirst,
-        };
-        Ok(BacklogTake { outcome, backlog: backlog.maybe(parse_backlog_range)? })
-    }
-
-    /// Puts pending events at the ends of their keys' queues, in this order.
-    pub(super) async fn queue_pending(&self, ids_and_keys: Vec<(EntryId, Option<&[u8]>)>) -> Result<()> {
-        let queue = with_keyed_events(self.call(&QUEUE_PENDING).arg(""), ids_and_keys);
-        self.live.call(queue).await.map(drop)
-    }
-
-    /// Lets the group go on, unless more events have been left unqueued since the count was this.
-    pub(super) async fn note_all_queued(&self, unqueued: u64) -> Result<()> {
-        self.live.call(self.call(&QUEUE_PENDING).arg(unqueued)).await.map(drop)
     }
 
     /// Returns false if a peer has already recorded this loss.
@@ -354,14 +248,6 @@ impl GroupScripts {
     }
 }
 
-/// Adds the arguments that `keyed_events.lua` reads.
-fn with_keyed_events<'a>(
-    call: Command,
-    ids_and_keys: impl IntoIterator<Item = (EntryId, Option<&'a [u8]>)>,
-) -> Command {
-    ids_and_keys.into_iter().fold(call, |call, (id, key)| call.arg(id).arg(key.is_some()).arg(key))
-}
-
 /// Writes ids as one argument, with a space behind each.
 fn id_list<'a>(ids: impl Iterator<Item = &'a EntryId>) -> Vec<u8> {
     const TYPICAL_ID_BYTES: usize = 22;
@@ -380,5 +266,6 @@ pub(super) fn parse_past_attempts(record: Value) -> Result<PastAttempts> {
     Ok(PastAttempts {
         count: count.parse().unwrap_or(0),
         last_error: (!error.is_empty()).then(|| error.to_owned()),
+        due_in: Duration::ZERO,
     })
 }

@@ -4,13 +4,15 @@
 //! reader has, and checks afterwards that the view still held. If it did not, the step gives nothing,
 //! takes a new view, and leaves the same range to the next step.
 
+mod by_key;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::TryStreamExt;
 
 use super::holes::{EntryCount, HoleFinder};
-use super::key_plan::{KeyPlan, PlannedRead};
+use super::key_plan::KeyPlan;
 use super::progress::Progress;
 use super::query::Query;
 use super::rollback::{LastGiven, LiveRun, Whereabouts, overtaken_by_repair};
@@ -18,7 +20,7 @@ use super::seam::{self, PageEnd};
 use super::task::{ReadOutput, ReadStep};
 use crate::model::error::{Result, error};
 use crate::model::event::Event;
-use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange, Window};
+use crate::model::id::{Direction, EntryId, Gap, GapCause, IdRange};
 use crate::model::retry::{Retry, too_busy};
 use crate::storage::archive::{Filter, Scan};
 use crate::storage::live::{CountMark, FollowerDoorbell, LivePage, LiveState, PageSize};
@@ -98,18 +100,6 @@ impl Reader {
         Ok(reader)
     }
 
-    pub(super) fn planned(
-        storage: Arc<StreamStorage>,
-        planned: &PlannedRead,
-        range: IdRange,
-        output: ReadOutput,
-    ) -> Self {
-        let query = Query::of(Window::between(range.after, range.through));
-        let progress = Progress::new(range, Direction::Forward, None, false);
-        let reader = Self::new(storage, query, output, planned.view.clone(), progress);
-        Self { key_plan: Some(planned.plan.clone()), is_planned: true, ..reader }
-    }
-
     fn new(
         storage: Arc<StreamStorage>,
         query: Query,
@@ -138,10 +128,6 @@ impl Reader {
 
     pub(super) fn view(&self) -> &StorageView {
         &self.view
-    }
-
-    pub(super) fn restrict_to_key(&mut self, plan: KeyPlan) {
-        self.key_plan = Some(plan);
     }
 
     pub(crate) async fn run(mut self) -> Result<()> {
@@ -203,38 +189,6 @@ impl Reader {
             return Ok(());
         }
         self.read_live(self.first_page_of(live_range, &filter), filter).await
-    }
-
-    /// A read of one key goes on past a gap in which that key cannot have had an event.
-    fn is_concerned_by(&self, gap: &Gap) -> bool {
-        let missed = IdRange::new(gap.after, gap.through).within(self.progress.remaining);
-        self.key_plan.as_ref().is_none_or(|plan| plan.may_have_events_in(missed))
-    }
-
-    /// Returns the front of `range`, if neither tier need be asked about it.
-    fn front_without_key(&self, range: IdRange) -> Option<IdRange> {
-        let plan = self.key_plan.as_ref().filter(|_| self.is_planned)?;
-        // The manifest lists the gaps before the seam. After it, only the server shows whether unseen events are missing.
-        let gaps_known_through = self.view.manifest.last_archived_id().max(range.after);
-        let through = plan.no_event_through(range.after).min(plan.no_unseen_through(gaps_known_through));
-        Some(IdRange::new(range.after, through.min(range.through))).filter(|front| !front.is_empty())
-    }
-
-    /// Entries that are read by their ids come in one reply, so a range must not hold too many of those.
-    fn first_page_of(&self, range: IdRange, filter: &Filter) -> IdRange {
-        let (Filter::Ids(ids), Some(_)) = (filter, &self.key_plan) else {
-            return range;
-        };
-        let mut in_range = ids.iter().filter(|id| range.contains(**id));
-        let most = self.page_size.entries();
-        match self.progress.direction {
-            Direction::Forward => {
-                in_range.nth(most).map_or(range, |next| IdRange::new(range.after, next.before()))
-            }
-            Direction::Reverse => {
-                in_range.nth_back(most).map_or(range, |next| IdRange::new(*next, range.through))
-            }
-        }
     }
 
     /// If the store cannot say, the gap is reported, which is the safe side to err on.

@@ -12,6 +12,7 @@ use crate::log::index::{advance_key_heads, catch_up_key_heads, restore_cold_keys
 use crate::model::error::Result;
 use crate::model::id::{BrandedId, EventId, Minter};
 use crate::model::retry::Retry;
+use crate::model::tasks::lock;
 use crate::storage::live::{LandingNotes, Outcome, PendingAppend, Repeat};
 use crate::storage::sync::StreamStorage;
 
@@ -64,6 +65,9 @@ impl Appender {
             append = written.append;
             match written.outcome {
                 Outcome::Landed { ids, notes, repeat } => {
+                    for ack in append.acks().iter().filter(|_| repeat.is_none()) {
+                        lock(&ack.member.acked_by_append).insert(ack.id.entry());
+                    }
                     for &durability in waits {
                         Box::pin(self.durability.wait(durability, &written.batch)).await?;
                     }

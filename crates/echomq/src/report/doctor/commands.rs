@@ -31,6 +31,7 @@ const NEEDED: &[&str] = &[
     "HSCAN key 0",
     "HSET key field value",
     "HSETNX key field value",
+    "HSTRLEN key field",
     "LINDEX key 0",
     "LPOP key",
     "LPUSH key value",

@@ -53,6 +53,8 @@ impl<D: Decider, S> Command<'_, D, S> {
 
     /// A repeat with this token within ten minutes appends nothing, and gives the events of the first time.
     /// That holds even if the entity would now refuse it. A refusal does not use the token.
+    ///
+    /// Tokens are shared by the whole stream. The commands are not compared, so a token must name one request.
     pub fn once(self, token: impl Into<String>) -> Self {
         self.with_append(|append| append.once(token))
     }

@@ -1,6 +1,7 @@
 //! Carries a command out: it loads every entity, decides, and appends if none of their keys has changed since.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
@@ -10,6 +11,7 @@ use super::decider::Decider;
 use super::encoding::{encode, read_back};
 use super::known::KnownState;
 use super::loader::Loader;
+use super::turns::Turns;
 use crate::log::{Append, read_by_ids};
 use crate::model::error::{Result, error};
 use crate::model::event::{Event, NewEvent};
@@ -46,11 +48,13 @@ pub struct Recorded<E> {
 }
 
 pub(super) type States<D> = BTreeMap<String, Folded<D>>;
+type Decision<D> = Result<Vec<Decided<<D as Decider>::Event>>, <D as Decider>::Error>;
 type Outcome<D> = Result<Executed<States<D>, <D as Decider>::Event>, <D as Decider>::Error>;
 
 pub(super) struct Execution<'a, D: Decider> {
     pub(super) loader: Loader<D>,
     pub(super) max_attempts: u32,
+    pub(super) turns: Option<Arc<Turns>>,
     /// Each is a key and what is asked of that entity.
     pub(super) steps: Vec<(String, &'a D::Command)>,
     /// This has the caller's options, and no events.
@@ -81,6 +85,10 @@ impl<D: Decider> Execution<'_, D> {
         if self.steps.len() > MAX_STEPS {
             return Err(error!(Invalid, "{} commands at once are past the limit of 1,000", self.steps.len()));
         }
+        let _turns = match &self.turns {
+            Some(turns) => turns.take(&self.keys()).await,
+            None => Vec::new(),
+        };
         let mut retry = Retry::tries(self.max_attempts);
         let mut earlier = BTreeMap::new();
         loop {
@@ -105,7 +113,18 @@ impl<D: Decider> Execution<'_, D> {
                 Ok(appended) if appended.repeat.is_some() => return self.repeat(appended.ids).await.map(Ok),
                 Ok(appended) => return Ok(Ok(self.take_in(entities, decided, appended.ids))),
                 // Someone else has appended to a key, so the decision must be made again with their events.
-                Err(error) if error.is_of_changed_key() => retry.after_failure(error).await?,
+                Err(error) if error.is_of_changed_key() => {
+                    let attempts = self.max_attempts;
+                    let gave_up = |cause| {
+                        error!(
+                            Conflict,
+                            "other writers changed the entity during each of {attempts} attempts, so nothing was \
+                             appended; try again, or raise `max_attempts`"
+                        )
+                        .caused_by(cause)
+                    };
+                    retry.after_failure(error).await.map_err(gave_up)?;
+                }
                 Err(error) => return Err(error),
             }
             // A state that has been given events which were never appended must be loaded anew.
@@ -116,13 +135,17 @@ impl<D: Decider> Execution<'_, D> {
         }
     }
 
-    async fn load(&self, mut earlier: BTreeMap<String, KnownState<D>>) -> Result<Participants<D>> {
+    /// Returns them in order, each once.
+    fn keys(&self) -> Vec<&String> {
         let mut keys: Vec<_> = self.steps.iter().map(|(key, _)| key).collect();
         keys.sort_unstable();
         keys.dedup();
+        keys
+    }
 
+    async fn load(&self, mut earlier: BTreeMap<String, KnownState<D>>) -> Result<Participants<D>> {
         let mut entities = Participants { states: BTreeMap::new(), key_field: String::new() };
-        for keys in keys.chunks(LOADS_AT_ONCE) {
+        for keys in self.keys().chunks(LOADS_AT_ONCE) {
             let loads: Vec<_> = keys.iter().map(|key| self.loader.load(key, earlier.remove(*key))).collect();
             for (key, loaded) in keys.iter().zip(try_join_all(loads).await?) {
                 entities.states.insert((*key).clone(), loaded.known);
@@ -132,7 +155,7 @@ impl<D: Decider> Execution<'_, D> {
         Ok(entities)
     }
 
-    fn decide(&self, entities: &mut Participants<D>) -> Result<Result<Vec<Decided<D::Event>>, D::Error>> {
+    fn decide(&self, entities: &mut Participants<D>) -> Result<Decision<D>> {
         let now = EntryId::new(Timestamp::now().as_millisecond().unsigned_abs(), 0);
         let likely_id = self.loader.log.storage.live.keys.as_written(now);
         let mut decided: Vec<Decided<D::Event>> = Vec::new();

@@ -13,6 +13,7 @@ use super::execution::{Execution, States};
 use super::known::KnownState;
 use super::loader::Loader;
 use super::snapshots::Snapshots;
+use super::turns::Turns;
 use crate::log::{Append, Log};
 use crate::model::error::Result;
 use crate::model::id::At;
@@ -45,22 +46,26 @@ const DEFAULT_MAX_ATTEMPTS: u32 = 16;
 pub struct Entities<D> {
     loader: Loader<D>,
     max_attempts: u32,
+    turns: Option<Arc<Turns>>,
 }
 
 impl<D: Decider> Entities<D> {
     pub(crate) fn new(log: Arc<Log>) -> Self {
         let loader = Loader { log, allow_gaps: false, cache: None, snapshots: None };
-        Self { loader, max_attempts: DEFAULT_MAX_ATTEMPTS }
+        Self { loader, max_attempts: DEFAULT_MAX_ATTEMPTS, turns: None }
     }
 
     /// Keeps the states of up to this many entities in memory, so that a load reads only the events since.
     /// Every use is checked against the server, so a state is never stale.
+    ///
+    /// Commands to one entity through this handle or its clones then take turns, and do not conflict.
     #[must_use]
     pub fn cached(mut self, entities: usize) -> Self
     where
         D: Clone,
     {
         self.loader.cache = Some(Arc::new(Cache::<String, KnownState<D>>::new(entities)));
+        self.turns = Some(Arc::default());
         self
     }
 
@@ -113,6 +118,7 @@ impl<D: Decider> Entities<D> {
         Execution {
             loader: self.loader.clone(),
             max_attempts: self.max_attempts,
+            turns: self.turns.clone(),
             steps,
             append: Append::new(Arc::clone(&self.loader.log), Vec::new(), Some),
             more_fields: Vec::new(),
@@ -175,7 +181,7 @@ fn only_state<D: Default>(states: States<D>) -> Folded<D> {
 
 impl<D> Clone for Entities<D> {
     fn clone(&self) -> Self {
-        Self { loader: self.loader.clone(), ..*self }
+        Self { loader: self.loader.clone(), turns: self.turns.clone(), ..*self }
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `loader.rs` | brings an entity up to date, from `cache.rs`, `snapshots.rs` or nothing |
 //! | `known.rs` | says when a state from earlier may still be built on |
 //! | `execution.rs` | loads, decides and appends, until no rival gets in between |
+//! | `turns.rs` | keeps the commands of one process from being each other's rivals |
 //! | `encoding.rs` | makes sure that what is appended can be loaded again |
 
 mod cache;
@@ -18,6 +19,7 @@ mod handles;
 mod known;
 mod loader;
 mod snapshots;
+mod turns;
 
 pub use command::Command;
 pub use decider::{Decider, Snapshot};

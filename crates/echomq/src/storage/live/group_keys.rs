@@ -33,7 +33,7 @@ pub(crate) fn group_script_keys(stream: &StreamKeys, group: &[u8]) -> Vec<Vec<u8
     let group_keys = OTHER_GROUP_KEYS
         .into_iter()
         .chain(KEY_QUEUE_KEYS)
-        .chain([EFFECTS_KEY])
+        .chain([EFFECTS_KEY, "due"])
         .map(|name| stream.group_key(group, name));
     [stream.stream().to_vec()]
         .into_iter()

@@ -81,7 +81,10 @@ pub(crate) struct MissingEvents {
 }
 
 pub(crate) fn no_key_field() -> Error {
-    error!(Invalid, "it has no key field; set one with `emq policy set --key-field NAME`")
+    error!(
+        Invalid,
+        "it has no key field; set one with `emq policy set --key-field NAME` or `Policy::key_field`"
+    )
 }
 
 impl LiveStream {

@@ -42,6 +42,13 @@ pub(super) async fn repair(storage: &StreamStorage, view: &StorageView) -> Resul
         return Ok(Some(Arc::clone(manifest)));
     }
 
+    if let Some(after) = differences.server_lacks_after {
+        tracing::warn!(
+            stream = %storage.name(),
+            "the server has gone back in time, and lacks archived events after {after}. The log keeps them, but \
+             acks, once tokens and jobs from that time are lost, so work may be done again"
+        );
+    }
     let strays = std::mem::take(&mut differences.new_strays);
     let mut changes = set_aside(storage, volume, manifest, strays).await?;
     if differences.is_partial {

@@ -7,7 +7,7 @@ end
 local function forget_earlier_group()
   forget_key_queues()
   redis.call('UNLINK', keys.members, keys.backlog, keys.trimmed_pending, keys.deliveries, keys.pending_index,
-    keys.attempts, keys.redriven, keys.effects)
+    keys.attempts, keys.redriven, keys.effects, keys.due_times)
 end
 
 -- `start` is "new", "oldest", or the id after which the group starts.

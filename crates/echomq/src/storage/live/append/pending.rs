@@ -1,6 +1,7 @@
 //! One append on its way to the server: its events, its conditions and its jobs.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -37,6 +38,8 @@ pub(crate) struct GroupMember {
     pub(crate) stream: Arc<StreamKeys>,
     pub(crate) group: String,
     pub(crate) name: String,
+    /// The events of its running handlers that an append has acked. This serves only to explain mistakes.
+    pub(crate) acked_by_append: Mutex<HashSet<EntryId>>,
 }
 
 /// An event that this member must still hold, and that the append finishes.
@@ -81,7 +84,7 @@ pub(crate) struct JobRow {
     pub(crate) key: Option<String>,
 }
 
-/// Which job is meant. An id, a `&str` and a `String` convert to one.
+/// Which job is meant. An id converts to one. So does text, which is always taken for a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobRef {

@@ -10,6 +10,7 @@ use super::repeat::Repeat;
 use crate::model::error::{Error, error};
 use crate::model::event::NewEvent;
 use crate::model::id::{EntryId, EventId, advance_entry_id};
+use crate::model::tasks::lock;
 
 pub(crate) enum Receipt {
     /// The batch has been dealt with, by this try or an earlier one. There is an outcome for each append.
@@ -188,6 +189,13 @@ impl OutcomeParser<'_> {
             }
             "unheld" => {
                 let AckedEvent { member, id } = self.append.acks().get(detail.parse::<usize>().ok()?)?;
+                if lock(&member.acked_by_append).contains(&id.entry()) {
+                    return Some(error!(
+                        Conflict,
+                        "an earlier append of this handler has acked the event {id}, so nothing was appended; ack \
+                         with the handler's last append only"
+                    ));
+                }
                 error!(
                     Conflict,
                     "this member of the group {} no longer holds the event {id}, so nothing was appended; it has been \

@@ -52,6 +52,8 @@ local function select_group(first_key, group, member)
     key_waiting = KEYS[first_key + 17],
     -- "effects", a hash that says what its acks have appended. ack_cause.lua describes it.
     effects = KEYS[first_key + 18],
+    -- "due", a hash from id to the time of its next attempt, for events whose handler has named a delay.
+    due_times = KEYS[first_key + 19],
   }
 end
 

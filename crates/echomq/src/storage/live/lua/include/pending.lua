@@ -39,6 +39,7 @@ local function forget_events(ids)
     if has_records then
       redis.call('HDEL', keys.attempts, ...)
       redis.call('HDEL', keys.redriven, ...)
+      redis.call('HDEL', keys.due_times, ...)
     end
   end)
   return forgotten_count
