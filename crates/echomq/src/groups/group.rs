@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::Delivery;
-use super::member::Member;
+use super::member::{Batch, Member};
 use super::pull::Deliveries;
 use super::runner::Runner;
 use super::session::{GroupSession, SessionOptions, Start};
@@ -112,7 +112,7 @@ impl Group {
         F: Future<Output: Into<Verdict>> + Send + 'static,
     {
         let handler =
-            |mut batch: Vec<Delivery>| handler(batch.swap_remove(0)).map(|verdict| Some(verdict.into()));
+            |mut batch: Batch<Delivery>| handler(batch.swap_remove(0)).map(|verdict| Some(verdict.into()));
         self.run_member(1, CancellationToken::new(), handler).await
     }
 
@@ -137,7 +137,7 @@ impl Group {
     where
         F: Future<Output: Into<Verdict>> + Send + 'static,
     {
-        let handler = |batch| handler(batch).map(|verdict| Some(verdict.into()));
+        let handler = |batch: Batch<Delivery>| handler(batch.into_vec()).map(|verdict| Some(verdict.into()));
         self.run_member(max_events, CancellationToken::new(), handler).await
     }
 
@@ -164,7 +164,7 @@ impl Group {
     pub fn deliveries(mut self) -> Deliveries {
         Deliveries::new(self.options.settings.concurrency, self.options.timeout.take(), |offers| {
             let stop = offers.stop.clone();
-            let handler = move |mut batch: Vec<Delivery>| offers.offer(batch.swap_remove(0));
+            let handler = move |mut batch: Batch<Delivery>| offers.offer(batch.swap_remove(0));
             self.run_member(1, stop, handler).boxed()
         })
     }
@@ -174,7 +174,7 @@ impl Group {
         self,
         batch_size: usize,
         stop: CancellationToken,
-        handler: impl Fn(Vec<Delivery>) -> F + Send + Sync,
+        handler: impl Fn(Batch<Delivery>) -> F + Send + Sync,
     ) -> Result<()>
     where
         F: Future<Output = Option<Verdict>> + Send + 'static,

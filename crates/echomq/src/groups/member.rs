@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::queue::{DeliveryQueue, QueuedEvent};
@@ -21,6 +22,9 @@ const READ_AHEAD_FROM_EVENTS: usize = 256;
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// All running batches together hold no more events than this.
 const MAX_RUNNING_EVENTS: usize = 4096;
+
+/// What one handler is given. That is mostly a single event, which then needs no allocation.
+pub(super) type Batch<T> = SmallVec<[T; 1]>;
 
 pub(super) struct Member {
     settings: HandlerSettings,
@@ -166,7 +170,7 @@ impl Member {
     }
 
     /// Returns the batch for each handler that is to run.
-    pub(super) fn start(&mut self, starting: Vec<QueuedEvent>) -> Vec<Vec<QueuedEvent>> {
+    pub(super) fn start(&mut self, starting: Vec<QueuedEvent>) -> Vec<Batch<QueuedEvent>> {
         let lengths: Vec<_> = batch_lengths(&starting, self.batch_size).collect();
         self.running_handlers += lengths.len();
         let mut started = starting.into_iter().map(|mut queued| {
@@ -177,7 +181,7 @@ impl Member {
     }
 
     /// There is no verdict if the handler has not made the attempt.
-    pub(super) fn on_verdict(&mut self, batch: Vec<QueuedEvent>, verdict: Option<Verdict>, now: Instant) {
+    pub(super) fn on_verdict(&mut self, batch: Batch<QueuedEvent>, verdict: Option<Verdict>, now: Instant) {
         self.running_handlers -= 1;
         let is_alone = batch.len() == 1;
         for queued in batch {
@@ -297,7 +301,7 @@ mod tests {
     }
 
     /// Returns a member whose only handler is running, and the event that it runs on.
-    fn busy_member(now: Instant) -> (Member, Vec<QueuedEvent>) {
+    fn busy_member(now: Instant) -> (Member, Batch<QueuedEvent>) {
         let mut member = Member::new(HandlerSettings::default(), 1, None, now);
         member.on_heartbeat(&mut Pending::new(), now);
         member.on_fetched(page(2), now);

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::Delivery;
-use super::member::{Member, Recovery};
+use super::member::{Batch, Member, Recovery};
 use super::queue::QueuedEvent;
 use super::session::{Fetched, GroupSession};
 use crate::handler::{RunningHandlers, Verdict};
@@ -21,7 +21,7 @@ pub(super) struct Runner<H> {
     pub(super) session: GroupSession,
     pub(super) member: Member,
     pub(super) handler: H,
-    pub(super) running: RunningHandlers<Vec<QueuedEvent>, Option<Verdict>>,
+    pub(super) running: RunningHandlers<Batch<QueuedEvent>, Option<Verdict>>,
     pub(super) stop: CancellationToken,
     pub(super) retry: Retry,
     /// A mistyped field would silently order nothing, so the first event is checked for it.
@@ -36,7 +36,7 @@ enum Turn {
 
 impl<H, F> Runner<H>
 where
-    H: Fn(Vec<Delivery>) -> F,
+    H: Fn(Batch<Delivery>) -> F,
     F: Future<Output = Option<Verdict>> + Send + 'static,
 {
     pub(super) async fn run(mut self) -> Result<()> {
@@ -159,7 +159,7 @@ where
         Ok(())
     }
 
-    fn take_verdicts(&mut self, verdicts: Vec<(Vec<QueuedEvent>, Option<Verdict>)>) {
+    fn take_verdicts(&mut self, verdicts: Vec<(Batch<QueuedEvent>, Option<Verdict>)>) {
         let now = Instant::now();
         let mut acked_by_append = lock(&self.names.acked_by_append);
         for (batch, verdict) in verdicts {

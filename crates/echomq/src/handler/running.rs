@@ -1,6 +1,7 @@
 //! Handlers in flight. Each is a task of its own, so none can stall a heartbeat, and a panic is a verdict.
 
 use std::any::Any;
+use std::future::ready;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures::FutureExt;
@@ -40,16 +41,17 @@ impl<T: Send + 'static, V: From<Verdict> + Send + 'static> RunningHandlers<T, V>
         call: impl FnOnce() -> F,
     ) {
         let called = span.in_scope(|| catch_unwind(AssertUnwindSafe(call)));
-        let work = async move {
-            let verdict = match called {
-                Ok(work) => AssertUnwindSafe(work).catch_unwind().instrument(span).await,
-                Err(payload) => Err(payload),
-            };
-            verdict.unwrap_or_else(|payload| panicked(payload).into())
+        let work = match called {
+            Ok(work) => AssertUnwindSafe(work).catch_unwind().instrument(span),
+            Err(payload) => {
+                self.tasks.spawn(ready((context, panicked(payload).into())));
+                return;
+            }
         };
+        let work = work.map(|verdict| verdict.unwrap_or_else(|payload| panicked(payload).into()));
         // Most handlers have no limit, and their tasks stay small.
         if !self.limits.are_set() {
-            self.tasks.spawn(async move { (context, work.await) });
+            self.tasks.spawn(work.map(|verdict| (context, verdict)));
             return;
         }
         let limits = self.limits.clone();

@@ -68,8 +68,10 @@ end
 
 -- Makes `id` the key's last id, and moves the one before it to the older ids.
 local function add_to_key_head(heads_key, key, id, cold_through)
-  local head = redis.call('HGET', heads_key, 'k' .. key) or ''
-  local last_ms, last_sequence, flag, older_ids = string.match(head, '^(%d+)-(%d+) (.)(.*)$')
+  local head, older_record = unpack(redis.call('HMGET', heads_key, 'k' .. key, 'o' .. key))
+  -- A pattern would walk the packed ids byte by byte, so they are cut off instead.
+  local _, flag_place, last_ms, last_sequence, flag = string.find(head or '', '^(%d+)-(%d+) (.)')
+  local older_ids = last_ms and string.sub(head, flag_place + 1)
   if not last_ms then
     flag = cold_through and '+' or '='
     older_ids = ''
@@ -79,7 +81,7 @@ local function add_to_key_head(heads_key, key, id, cold_through)
   elseif #last_ms < 15 and #last_sequence < 10 then
     older_ids = older_ids .. pack_id(tonumber(last_ms), tonumber(last_sequence))
     if #older_ids > MAX_OLDER_IDS * PACKED_ID_BYTES then
-      keep_older_ids(heads_key, key, older_ids, flag == '+')
+      keep_older_ids(heads_key, key, older_record, older_ids, flag == '+')
       flag = '+'
       older_ids = string.sub(older_ids, PACKED_ID_BYTES + 1)
     end

@@ -5,6 +5,7 @@
 -- So a reader searches only the spans, and not the whole log. The field "record_count" counts the records.
 
 local PACKED_ID_BYTES = 10
+local SPAN_BYTES = 2 * PACKED_ID_BYTES
 local PACKED_MIN_ID = string.rep('\0', PACKED_ID_BYTES)
 
 -- Past `most_ids`, all but the newest `ids_kept` are turned into spans.
@@ -23,51 +24,36 @@ local function packed_id_before(left, right)
   return left_ms < right_ms or (left_ms == right_ms and left_sequence < right_sequence)
 end
 
-local function packed_id_at(packed, place)
-  return string.sub(packed, (place - 1) * PACKED_ID_BYTES + 1, place * PACKED_ID_BYTES)
+-- Makes a span of each packed id. The spans and the ids must be in order, and the ids must come after the spans.
+local function add_ids_as_spans(spans, ids)
+  return spans .. string.gsub(ids, string.rep('.', PACKED_ID_BYTES), '%0%0')
 end
 
--- Covers the packed spans and ids with at most `most_spans` spans. The longest pauses are left between those.
-local function cover_with_spans(packed_spans, packed_ids, most_spans)
-  local spans = {}
-  local function add_span(first, last)
-    spans[#spans + 1] = { first = first, last = last, first_ms = struct.unpack('>I6', first) }
+-- Joins neighbours until at most `most_spans` are left. The longest pauses are what stays between them.
+local function join_spans(spans, most_spans)
+  local span_count = #spans / SPAN_BYTES
+  if span_count <= most_spans then
+    return spans
   end
-  for place = 1, #packed_spans / PACKED_ID_BYTES, 2 do
-    add_span(packed_id_at(packed_spans, place), packed_id_at(packed_spans, place + 1))
-  end
-  for place = 1, #packed_ids / PACKED_ID_BYTES do
-    local id = packed_id_at(packed_ids, place)
-    add_span(id, id)
-  end
-  table.sort(spans, function(left, right)
-    return left.first_ms < right.first_ms
-  end)
 
-  local pauses = {}
-  local reached_ms = 0
-  for index, span in ipairs(spans) do
-    span.pause = index == 1 and math.huge or math.max(span.first_ms - reached_ms, 0)
-    pauses[index] = span.pause
-    reached_ms = math.max(reached_ms, (struct.unpack('>I6', span.last)))
+  -- Each pause lies between the span of that number and the next.
+  local pauses, sorted_pauses = {}, {}
+  for number = 1, span_count - 1 do
+    local last_ms, _, next_ms = struct.unpack('>I6I4I6', spans, number * SPAN_BYTES - PACKED_ID_BYTES + 1)
+    pauses[number] = next_ms - last_ms
+    sorted_pauses[number] = next_ms - last_ms
   end
-  table.sort(pauses)
-  local longest_joined_pause = pauses[#pauses - most_spans] or 0
+  table.sort(sorted_pauses)
+  local longest_joined_pause = sorted_pauses[span_count - most_spans]
 
-  local ends = {}
-  for _, span in ipairs(spans) do
-    if span.pause > longest_joined_pause then
-      ends[#ends + 1] = span.first
-      ends[#ends + 1] = span.last
-    elseif packed_id_before(ends[#ends], span.last) then
-      ends[#ends] = span.last
-    end
-    -- The sort has left the spans that start in one millisecond in any order.
-    if packed_id_before(span.first, ends[#ends - 1]) then
-      ends[#ends - 1] = span.first
+  local joined = { string.sub(spans, 1, PACKED_ID_BYTES) }
+  for number, pause in ipairs(pauses) do
+    if pause > longest_joined_pause then
+      -- These are the two ids on either side of the pause.
+      joined[#joined + 1] = string.sub(spans, number * SPAN_BYTES - PACKED_ID_BYTES + 1, number * SPAN_BYTES + PACKED_ID_BYTES)
     end
   end
-  return table.concat(ends)
+  return table.concat(joined) .. string.sub(spans, -PACKED_ID_BYTES)
 end
 
 -- Returns the record that covers the packed ids of a full head as well. `record` is false if the key has none yet.
@@ -75,31 +61,32 @@ end
 local function extend_older_record(record, head_ids, has_older_ids, limits)
   local spans, ids = '', ''
   if record then
-    local spans_end = 1 + 2 * PACKED_ID_BYTES * string.byte(record)
+    local spans_end = 1 + SPAN_BYTES * string.byte(record)
     spans, ids = string.sub(record, 2, spans_end), string.sub(record, spans_end + 1)
   end
 
   local last_covered = record and string.sub(ids, -PACKED_ID_BYTES) or PACKED_MIN_ID
-  local oldest_in_head = packed_id_at(head_ids, 1)
+  local oldest_in_head = string.sub(head_ids, 1, PACKED_ID_BYTES)
   if oldest_in_head == last_covered then
     head_ids = string.sub(head_ids, PACKED_ID_BYTES + 1)
   elseif has_older_ids then
     -- The first release keeps no record, so it may have dropped ids from the head in between.
-    spans = cover_with_spans(spans .. last_covered .. oldest_in_head, '', limits.most_spans)
+    spans = add_ids_as_spans(spans, ids) .. last_covered .. oldest_in_head
+    ids = ''
   end
   ids = ids .. head_ids
 
   if #ids > limits.most_ids * PACKED_ID_BYTES then
     local kept_bytes = limits.ids_kept * PACKED_ID_BYTES
-    spans = cover_with_spans(spans, string.sub(ids, 1, -kept_bytes - 1), limits.most_spans)
+    spans = add_ids_as_spans(spans, string.sub(ids, 1, -kept_bytes - 1))
     ids = string.sub(ids, -kept_bytes)
   end
-  return string.char(#spans / (2 * PACKED_ID_BYTES)) .. spans .. ids
+  spans = join_spans(spans, limits.most_spans)
+  return string.char(#spans / SPAN_BYTES) .. spans .. ids
 end
 
 -- Call this before a full head drops its oldest id. It copies the whole head at once, and so mostly has nothing to do.
-local function keep_older_ids(heads_key, key, head_ids, has_older_ids)
-  local record = redis.call('HGET', heads_key, 'o' .. key)
+local function keep_older_ids(heads_key, key, record, head_ids, has_older_ids)
   if record and packed_id_before(head_ids, string.sub(record, -PACKED_ID_BYTES)) then
     return
   end
