@@ -66,13 +66,9 @@ async fn main() -> Outcome {
         key_order::run(&mut run.report, given("--tiny"), rounds).await?;
     }
     print_targets(&run.report);
-    println!();
     report::print_targets(gateway::targets(&run.report));
-    println!();
     report::print_targets(many::targets(&run.report).into_iter().chain(load::targets(&run.report)));
-    println!();
     report::print_targets(entities::targets(&run.report).into_iter().chain(key_order::targets(&run.report)));
-    println!();
     run.report.print_cases();
     Ok(())
 }

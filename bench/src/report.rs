@@ -108,11 +108,17 @@ impl Report {
     }
 }
 
-/// Passes over those that were not measured.
+/// Passes over those that were not measured, and prints no table if none was.
 pub fn print_targets(targets: impl IntoIterator<Item = (&'static str, Rounds, Target)>) {
+    let measured: Vec<_> = targets
+        .into_iter()
+        .filter_map(|(path, rounds, target)| Some((path, rounds.spread()?, target)))
+        .collect();
+    if measured.is_empty() {
+        return;
+    }
     println!("| path | target | median | lowest to highest | met |\n|---|---|---|---|---|");
-    for (path, rounds, target) in targets {
-        let Some([low, median, high]) = rounds.spread() else { continue };
+    for (path, [low, median, high], target) in measured {
         let (bound, met) = match target {
             Target::AtLeast(bound) => (format!("≥ {bound}"), median >= bound),
             Target::AtMost(bound) => (format!("≤ {bound}"), median <= bound),
@@ -120,4 +126,5 @@ pub fn print_targets(targets: impl IntoIterator<Item = (&'static str, Rounds, Ta
         let met = if met { "yes" } else { "**no**" };
         println!("| {path} | {bound} | {median:.2} | {low:.2} to {high:.2} | {met} |");
     }
+    println!();
 }
