@@ -315,9 +315,10 @@ impl Checker<'_> {
         if self.run.scenario.rolls_back() {
             return;
         }
+        let passed_over = self.passed_over_by_ordered_group();
         let mut last_of_key = HashMap::new();
         let mut id_in_front = HashMap::new();
-        for (id, event) in &self.log {
+        for (id, event) in self.log.iter().filter(|(id, _)| !passed_over.contains(id)) {
             id_in_front.extend(event.get("k").and_then(|key| Some((*id, last_of_key.insert(key, *id)?))));
         }
 
@@ -336,6 +337,20 @@ impl Checker<'_> {
                 _ => {}
             }
         }
+    }
+
+    /// Returns the events that the group has reported as lost, and never finished. Each of them frees its key.
+    /// The log has such an event all the same if an archiver had read it before it was trimmed.
+    fn passed_over_by_ordered_group(&self) -> HashSet<EntryId> {
+        let group = self.run.info.groups.iter().find(|group| group.name == ORDERED_GROUP);
+        let is_lost = |id: &EntryId| group.is_some_and(|group| holds(&group.lost, *id));
+        let mut passed_over: HashSet<_> = self.log.keys().copied().filter(is_lost).collect();
+        for line in &self.run.journal {
+            if let Line::Finished { id } = line {
+                passed_over.remove(id);
+            }
+        }
+        passed_over
     }
 
     fn check_jobs(&mut self) {
