@@ -155,3 +155,20 @@ async fn effects_in_streams_that_a_pattern_has_yet_to_reach_are_waited_for_and_t
         assert_eq!(numbers(user(n).read(..)).await, [n]);
     }
 }
+
+#[tokio::test]
+async fn effects_in_a_stream_that_has_been_removed_are_not_waited_for() {
+    let world = World::new().await;
+    let bus = world.bus().await;
+    log(&bus).set_policy(Policy::archive()).await.unwrap();
+    set_pattern(&bus, "test/effect*", Policy::archive()).await;
+    fill(&log(&bus), 0..3).await;
+    act_on_all(&bus).await;
+    effects(&bus).sweep().await.unwrap();
+    effects(&bus).remove().await.unwrap();
+    log(&bus).sweep().await.unwrap();
+
+    world.run("FLUSHALL").await;
+    act_on_all(&bus).await;
+    assert_eq!(numbers(effects(&bus).read(..)).await, upto(0..0));
+}

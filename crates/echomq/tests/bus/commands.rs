@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::marker::PhantomData;
+use std::pin::pin;
 
 use echomq::{Decider, ErrorKind, NewJob, Stream};
 use futures::future::join_all;
@@ -290,4 +291,18 @@ async fn commands_that_share_a_cache_take_turns_and_so_need_only_one_attempt() {
         outcome.unwrap().unwrap().unwrap();
     }
     assert_eq!(entities.get("a").load().await.unwrap().state.balance, 200);
+}
+
+#[tokio::test]
+async fn a_command_that_is_not_being_polled_does_not_hold_up_the_others_for_ever() {
+    let world = World::new().await;
+    let entities = accounts(&world).await.entities::<Account>().cached(10);
+    let account = entities.get("a");
+    let mut set_aside = pin!(account.command(&1).into_future());
+    assert!(futures::poll!(&mut set_aside).is_pending());
+
+    let other = tokio::time::timeout(MS * 30_000, account.execute(&2));
+    other.await.expect("it never got its turn").unwrap().unwrap();
+    set_aside.await.unwrap().unwrap();
+    assert_eq!(account.load().await.unwrap().state.balance, 3);
 }

@@ -293,3 +293,19 @@ async fn an_event_that_is_both_redriven_and_sought_again_comes_once_and_in_its_t
         assert_eq!(numbers, if is_redriven_first { [1, 0, 2] } else { [0, 1, 2] });
     }
 }
+
+#[tokio::test]
+async fn a_redrive_hands_back_what_a_member_of_the_first_release_gave_up_on() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    let ids = fill_with(&stream, 0..1, |n| with_key(n, "a")).await;
+    ordered(&stream).drain().run(async |_| Verdict::GiveUp("bad".into())).await.unwrap();
+    // That release knows nothing of the keys' queues, so it leaves a dead letter in its own.
+    world.run(&format!("HSET {KEY}:group:g:key-links {} =a", ids[0].entry())).await;
+    world.run(&format!("HSET {KEY}:group:g:key-tails =a {}", ids[0].entry())).await;
+    fill_with(&stream, 1..2, |n| with_key(n, "a")).await;
+
+    assert_eq!(stream.redrive("g").await.unwrap(), 1);
+    let member = ordered(&stream).claim_after(MS * 200).drain().deliveries();
+    assert_eq!(ack_the_rest(member).await, [0, 1]);
+}

@@ -1,7 +1,7 @@
 -- Queues pending events that are in no key's queue, and lets the group go on once none is left.
 
 -- This is empty until the caller has passed them all. Then it is the value that "unqueued" had when it began.
-local covered_count = ARGV[3]
+local covered_mark = ARGV[3]
 -- From here on come the events, as keyed_events.lua describes.
 local FIRST_EVENT_ARGUMENT = 4
 
@@ -25,7 +25,7 @@ if read_order_field() and #ids > 0 then
   take_those_that_wait_no_more(ids)
   note_work_changed_hands()
 end
-if redis.call('HGET', keys.members, 'unqueued') == covered_count then
+if redis.call('HGET', keys.members, 'unqueued') == covered_mark then
   redis.call('HDEL', keys.members, 'unqueued')
 end
 return 1

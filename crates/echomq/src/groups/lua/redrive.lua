@@ -11,6 +11,15 @@ end
 -- A letter may hold a whole event, so only a few are moved in one call.
 local LETTERS_PER_CALL = 16
 
+-- After a seek, an event may be in its key's queue again already. It must not also come out of turn.
+-- A link alone does not show that, since a member of the first release leaves one behind when it gives up.
+local function will_come_in_its_turn(id)
+  if redis.call('HEXISTS', keys.key_links, id) == 0 then
+    return false
+  end
+  return redis.call('HEXISTS', keys.key_waiting, id) == 1 or owner_of(id)
+end
+
 -- This fails if there is no such group.
 read_stream_and_group()
 
@@ -18,12 +27,11 @@ local letters = redis.call('XRANGE', letters_key, '-', last_letter_id, 'COUNT', 
 for _, letter in ipairs(letters) do
   local letter_id = letter[1]
   local fields = pairs_to_table(letter[2])
-  -- After a seek, the event may be in its key's queue again already. It must not also come out of turn.
-  if redis.call('HEXISTS', keys.key_links, fields.entry) == 0 then
-    -- A copy is kept, because the log itself may no longer have the event.
-    if fields.event ~= '' then
-      redis.call('HSET', keys.redriven, fields.entry, fields.event)
-    end
+  -- A copy is kept, because the log itself may no longer have the event.
+  if fields.event ~= '' then
+    redis.call('HSET', keys.redriven, fields.entry, fields.event)
+  end
+  if not will_come_in_its_turn(fields.entry) then
     redis.call('HSET', keys.trimmed_pending, fields.entry, RELEASED)
   end
   redis.call('XDEL', letters_key, letter_id)

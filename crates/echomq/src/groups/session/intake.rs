@@ -124,7 +124,7 @@ impl GroupScripts {
         self.live.call(queue).await.map(drop)
     }
 
-    /// Lets the group go on, unless more events have been left unqueued since the count was this.
+    /// Lets the group go on, unless more events have been left unqueued since the heartbeat gave this mark.
     pub(super) async fn note_all_queued(&self, unqueued: u64) -> Result<()> {
         self.live.call(self.call(&QUEUE_PENDING).arg(unqueued)).await.map(drop)
     }

@@ -30,7 +30,7 @@ static JOIN: Script = reading_group!(PLACE_GROUP, include_str!("../lua/join.lua"
 static SEEK: Script = reading_group!(PLACE_GROUP, include_str!("../lua/seek.lua"));
 static PURGE: Script = reading_group!(include_str!("../lua/purge.lua"));
 static HEARTBEAT: Script = reading_group!(TRIMMED_PENDING, PENDING, include_str!("../lua/heartbeat.lua"));
-static REDRIVE: Script = reading_group!(include_str!("../lua/redrive.lua"));
+static REDRIVE: Script = reading_group!(TRIMMED_PENDING, PENDING, include_str!("../lua/redrive.lua"));
 static SETTLE: Script = Script::allow_oom(&[
     IDS,
     STREAM_STATE,

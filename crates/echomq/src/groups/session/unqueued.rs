@@ -20,7 +20,7 @@ use crate::valkey::Command;
 
 const IDS_CHECKED_AT_ONCE: usize = 1000;
 
-/// `unqueued` is the count that the member's heartbeat gave.
+/// `unqueued` is the mark that the member's heartbeat gave.
 pub(super) async fn queue_pending_events(
     storage: Arc<StreamStorage>,
     scripts: GroupScripts,

@@ -59,6 +59,7 @@ impl<D: Decider> Entities<D> {
     /// Every use is checked against the server, so a state is never stale.
     ///
     /// Commands to one entity through this handle or its clones then take turns, and do not conflict.
+    /// If one of them stalls for a few seconds, the others stop waiting for it.
     #[must_use]
     pub fn cached(mut self, entities: usize) -> Self
     where

@@ -6,7 +6,7 @@ use super::group_keys::EFFECTS_KEY;
 use super::patterns::read_patterns;
 use super::state::parse_json;
 use super::stream::LiveStream;
-use crate::model::error::{Result, error};
+use crate::model::error::{Error, Result, error};
 use crate::model::id::{EntryId, IdRange};
 use crate::model::keys::StreamName;
 use crate::model::pattern_set::PatternSet;
@@ -40,21 +40,26 @@ impl LiveStream {
         effects_key: &str,
         marks_by_meta_key: Vec<(String, Value)>,
     ) -> Result<Vec<IdRange>> {
-        let read_meta =
-            |(meta_key, _): &(String, Value)| Command::read("HMGET").arg(meta_key).args(["policy", "last"]);
-        let metas = self
-            .connector
-            .call_all(self.route, &Vec::from_iter(marks_by_meta_key.iter().map(read_meta)))
-            .await?;
+        let (mut key_checks, mut meta_reads) = (Vec::new(), Vec::new());
+        for (meta_key, _) in &marks_by_meta_key {
+            let stream = StreamName::from_meta_key(meta_key.as_bytes()).ok_or_else(damaged)?;
+            key_checks.push(Command::read("EXISTS").arg(stream.key()));
+            meta_reads.push(Command::read("HMGET").arg(meta_key).args(["policy", "last"]));
+        }
+        let key_counts = self.connector.call_all(self.route, &key_checks).await?;
+        let metas = self.connector.call_all(self.route, &meta_reads).await?;
         let patterns = read_patterns(&self.connector).await?;
 
         let mut causes = Vec::new();
         let mut forget = FORGET.call([effects_key]);
-        for ((meta_key, marks), meta) in marks_by_meta_key.into_iter().zip(metas) {
+        for ((meta_key, marks), (exists, meta)) in
+            marks_by_meta_key.into_iter().zip(key_counts.into_iter().zip(metas))
+        {
             let marks = marks.text()?;
             let open = match last_archived_if_archiving(&meta_key, meta, &patterns)? {
-                Some(last_archived) => causes_of_effects_after(&marks, last_archived)?,
-                None => Vec::new(),
+                // A stream that has been removed has nothing left to archive, though a pattern covers its name.
+                Some(last_archived) if exists.count()? > 0 => causes_of_effects_after(&marks, last_archived)?,
+                _ => Vec::new(),
             };
             if open.is_empty() {
                 forget = forget.arg(&meta_key).arg(&marks);
@@ -82,11 +87,15 @@ fn causes_of_effects_after(marks: &str, last_archived: EntryId) -> Result<Vec<Id
     for mark in marks.split_terminator(',') {
         let ids = mark.split(' ').map(str::parse).collect::<Result<Vec<EntryId>>>()?;
         let [effect, first_cause, last_cause, _] = ids[..] else {
-            return Err(error!(Corrupt, "a group's record of what it has appended is damaged"));
+            return Err(damaged());
         };
         if effect > last_archived {
             causes.push(IdRange::new(first_cause.before(), last_cause));
         }
     }
     Ok(causes)
+}
+
+fn damaged() -> Error {
+    error!(Corrupt, "a group's record of what it has appended is damaged")
 }

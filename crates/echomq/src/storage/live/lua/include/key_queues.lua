@@ -11,7 +11,7 @@
 -- These fields of the group's hash "state" belong to it.
 --
 --   order_by       the field that holds an event's key
---   unqueued       This is there while some pending events are in no queue, and goes up whenever there are more.
+--   unqueued       This is there while some pending events are in no queue. It gets a new value whenever there are more.
 --   next:<member>  the ids that have become that member's, and that it has yet to be told of
 --   check_cursor   how far the heartbeats have got in checking the queues
 
