@@ -28,6 +28,7 @@
 //! |---|---|
 //! | write | [`Stream::append`], [`Append`], [`NewEvent`] |
 //! | read and follow | [`Stream::read`], [`Events`], [`Window`] |
+//! | search, query and erase | [`Condition`], [`Policy::iceberg`], [`Policy::column`], [`Stream::erase`] |
 //! | keep memory bounded | [`Policy`], [`Bus::set_pattern_policy`], [`Archiver`] |
 //! | react | [`Group`], [`Worker`], [`Verdict`] |
 //! | derive state | [`Fold`], [`Table`], [`Decider`], [`Entities`] |
@@ -47,7 +48,7 @@
 //! 3. **Fold before trim.** Nothing is trimmed from an archived stream until the store has it.
 //! 4. **One seam.** A read across the tiers leaves no event out, and gives none twice.
 //! 5. **At least once.** Every event reaches every group.
-//! 6. **Newer wins.** A table's row is replaced only by a greater id, and nothing rewrites the log.
+//! 6. **Newer wins.** A table's row is replaced only by a greater id, and only an erasure changes the log.
 //! 7. **No silent loss.** Missing or damaged history is an error that names the range.
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -83,7 +84,9 @@ pub use handler::{Backoff, Verdict};
 pub use jiff::Timestamp;
 pub use jobs::{DeadJob, Enqueued, Job, NewJob, Queue, QueueInfo, Worker};
 pub use log::{Append, Appended, Durability, Events, ReadCost};
-pub use maintenance::{Archiver, ArchiverHandle, StreamSummary, Sweep};
+pub use maintenance::{Archiver, ArchiverHandle, Erasure, Selection, StreamSummary, Sweep};
+pub use model::column_type::ColumnType;
+pub use model::condition::Condition;
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::event::{Event, Field, NewEvent};
 pub use model::id::{At, BrandedId, EntryId, EventId, Gap, GapCause, Minter, Snowflake, Window};
@@ -92,6 +95,7 @@ pub use model::keys::StreamName;
 pub use model::pattern::StreamPattern;
 pub use model::policy::Policy;
 pub use report::census::Census;
+pub use report::columns::ColumnInfo;
 pub use report::doctor::{Finding, Severity};
 pub use report::info::{SegmentInfo, StreamInfo};
 pub use report::listing::StreamPage;

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use crate::log::{self, Log};
 use crate::model::error::Result;
 use crate::model::items::Items;
-use crate::report::info;
+use crate::report::{columns, info, sql_view};
 use crate::storage::sync;
 use crate::{
-    Append, Attach, CursorInfo, DeadLetter, Decider, Entities, Entity, EventId, Events, Fold, Folding, Gap,
-    Group, GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo, Start, StreamInfo,
-    StreamName, Sweep, TableBuilder, Window, groups, maintenance,
+    Append, Attach, ColumnInfo, CursorInfo, DeadLetter, Decider, Entities, Entity, Erasure, EventId, Events,
+    Fold, Folding, Gap, Group, GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo,
+    Selection, Start, StreamInfo, StreamName, Sweep, TableBuilder, Window, groups, maintenance,
 };
 
 /// One ordered log, across the server and the archive.
@@ -132,6 +132,48 @@ impl Stream {
         self.named(info::segments(&self.log.storage, false)).await
     }
 
+    /// The path or URL of its [Iceberg table](Policy::iceberg), which never changes. It is `NotFound` until a sweep has
+    /// written the table.
+    pub async fn table_url(&self) -> Result<String> {
+        self.named(info::table_url(&self.log.storage)).await
+    }
+
+    /// Each of its fields, with the type that the values fit. This reads the whole log.
+    pub async fn columns(&self) -> Result<Vec<ColumnInfo>> {
+        self.named(columns::describe_columns(&self.log.storage)).await
+    }
+
+    /// The statement that makes a DuckDB view of this name over its present segments, or `None` if it has none.
+    pub async fn duckdb_view(&self, name: &str) -> Result<Option<String>> {
+        self.named(sql_view::duckdb_view(name, vec![Arc::clone(&self.log.storage)], false)).await
+    }
+
+    /// Erases events for good, from the server, the store and this host's cache, and then checks that they are gone.
+    /// If it is cut short, call it again. `docs/erasure.md` lists what it cannot reach.
+    ///
+    /// Every event up to the last erased one leaves the server's memory, so the stream needs a policy that archives.
+    /// This moves the stream to format 2, which the first release refuses.
+    ///
+    /// ```
+    /// use echomq::{Policy, Selection};
+    /// # #[tokio::main] async fn main() -> echomq::Result<()> {
+    /// # let users = echomq::Bus::ephemeral().await?.stream("shop", "users")?;
+    /// users.set_policy(Policy::archive().key_field("user")).await?;
+    /// users.append_all([[("user", "u-1")], [("user", "u-2")]]).await?;
+    ///
+    /// assert_eq!(users.erase(&Selection::Key("u-1".into())).await?.events, 1);
+    /// assert_eq!(users.read(..).total().await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub async fn erase(&self, selection: &Selection) -> Result<Erasure> {
+        self.named(maintenance::erase(&self.log.storage, selection)).await
+    }
+
+    /// What [`erase`](Self::erase) would erase now. It changes nothing.
+    pub async fn preview_erase(&self, selection: &Selection) -> Result<Erasure> {
+        self.named(maintenance::preview_erasure(&self.log.storage, selection)).await
+    }
+
     /// Like [`segments`](Self::segments), after checking the commit log and every byte of every segment.
     pub async fn verify(&self) -> Result<Vec<SegmentInfo>> {
         self.named(info::segments(&self.log.storage, true)).await
@@ -165,7 +207,8 @@ impl Stream {
         self.named(sync::remove_stream(&self.log.storage)).await
     }
 
-    /// Like [`remove`](Self::remove), and deletes the segments too, of this history and of earlier ones.
+    /// Like [`remove`](Self::remove), and deletes the segments too, of this history and of earlier ones,
+    /// with what this host has cached of them.
     pub async fn purge(&self) -> Result<bool> {
         self.named(sync::purge_stream(&self.log.storage)).await
     }

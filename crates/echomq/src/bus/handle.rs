@@ -10,6 +10,7 @@ use crate::model::error::Result;
 use crate::model::id::Minter;
 use crate::model::keys::StreamName;
 use crate::model::tasks::lock;
+use crate::report::sql_view;
 use crate::report::{census, listing};
 use crate::storage::sync::{self, Catalog};
 use crate::valkey::Connector;
@@ -153,6 +154,17 @@ impl Bus {
     }
 
     /// Returns what the archiver of this bus knows, if one is running.
+    /// Like [`Stream::duckdb_view`], over all the streams that match. The column `_stream` names each event's.
+    pub async fn duckdb_view(&self, name: &str, pattern: &StreamPattern) -> Result<Option<String>> {
+        let matching = self.streams().await?.into_iter().filter(|stream| pattern.matches(stream));
+        sql_view::duckdb_view(
+            name,
+            matching.map(|stream| Arc::clone(&self.log(stream).storage)).collect(),
+            true,
+        )
+        .await
+    }
+
     pub(crate) fn watchlist(&self) -> Option<Arc<Watchlist>> {
         self.0.watchlist.get()
     }

@@ -34,4 +34,6 @@ pub use info::{GroupInfo, group_label};
 pub(crate) use info::{describe, waiting_in_archive};
 pub use pull::{Deliveries, HeldDelivery};
 pub use session::{DeadLetter, PendingEvent, Start};
-pub(crate) use session::{dead_letters, pending, purge_dead_letters, redrive, remove, seek};
+pub(crate) use session::{
+    dead_letters, decode_event_copy, pending, purge_dead_letters, redrive, remove, seek,
+};

@@ -70,7 +70,7 @@ pub(crate) enum NextWork {
     /// Pending events that have no member.
     Released,
     /// The events in this range, less any that are hidden.
-    Backlog { range: IdRange, has_hidden: bool },
+    Backlog { range: IdRange, removals: Removals },
     /// These new entries, which are pending for the member now.
     Live(Vec<Event>),
 }
@@ -155,7 +155,7 @@ impl StockScripts {
 
         let mut reader = reply.reader();
         reader.array()?;
-        let [comes_first, top, backlog, has_hidden] = reader.value()?.tuple()?;
+        let [comes_first, top, backlog, has_hidden, erasure_generation] = reader.value()?.tuple()?;
         let work = match &comes_first.bytes()?[..] {
             b"reconcile" => NextWork::Reconcile,
             b"refused" => {
@@ -167,7 +167,10 @@ impl StockScripts {
             b"released" => NextWork::Released,
             b"backlog" => NextWork::Backlog {
                 range: parse_backlog_range(backlog)?,
-                has_hidden: has_hidden.count()? == 1,
+                removals: Removals {
+                    has_hidden: has_hidden.count()? == 1,
+                    erasure_generation: erasure_generation.count()?,
+                },
             },
             _ => NextWork::Live(reader.stream_events()?),
         };
@@ -344,4 +347,11 @@ impl StockScripts {
             "the group {group} has lost events, which is said only this once: {gap}"
         )))
     }
+}
+
+/// What a read of the backlog must leave out, as the server knew it just before.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Removals {
+    pub(crate) has_hidden: bool,
+    pub(crate) erasure_generation: u64,
 }

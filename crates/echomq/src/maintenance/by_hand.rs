@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::actions::erase;
 use super::actions::settle_deletes::settle_deletes;
-use super::sweep::archive_only;
+use super::archive_to_top::archive_only;
 use crate::groups;
 use crate::model::error::{Result, error};
 use crate::model::id::Gap;
@@ -26,6 +27,8 @@ pub(crate) async fn accept_gaps(storage: &StreamStorage) -> Result<Vec<Gap>> {
 
 pub(crate) async fn detach(storage: &Arc<StreamStorage>) -> Result<()> {
     archive_only(storage).await?;
+    // Nothing would finish it once the stream is detached.
+    erase::finish(storage).await?;
     settle_deletes(storage).await?;
 
     // Only our keys know what a group has yet to get from the archive, so deleting them would break law 5.

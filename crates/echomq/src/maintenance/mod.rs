@@ -9,13 +9,16 @@
 //! | `sweep`, `volume_maintenance` | the order of the actions in a sweep |
 //! | `slices`, `tail_reader` | which entries go into each segment |
 //! | `by_hand` | what must be archived before an operator accepts gaps or detaches a stream |
+//! | `erasure/` | which events and copies an erasure takes |
 //! | `actions/` | what each action does |
 //! | `summary`, `watchlist` | what is known of the streams without asking the store |
 
 mod actions;
+mod archive_to_top;
 mod archiver;
 mod by_hand;
 mod discovery;
+mod erasure;
 mod gap_detector;
 mod outcome;
 mod scheduler;
@@ -29,10 +32,13 @@ mod watchlist;
 
 pub(crate) use actions::settle_deletes::settle_deletes;
 pub(crate) use actions::trim::trim;
+pub(crate) use archive_to_top::archive_only;
 pub use archiver::{Archiver, ArchiverHandle};
 pub(crate) use by_hand::{accept_gaps, detach};
+pub use erasure::{Erasure, Selection};
+pub(crate) use erasure::{erase, preview_erasure};
 pub use outcome::Sweep;
 pub use summary::StreamSummary;
 pub(crate) use summary::summarize;
-pub(crate) use sweep::{archive_only, preview_sweep, sweep};
+pub(crate) use sweep::{preview_sweep, sweep};
 pub(crate) use watchlist::{CurrentWatchlist, ListedStream, Watchlist};

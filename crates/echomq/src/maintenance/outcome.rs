@@ -14,6 +14,8 @@ pub struct Sweep {
     pub archived_bytes: u64,
     /// Events that left the server's memory.
     pub trimmed: u64,
+    /// The size of the older segments that were rewritten for the table, or for a new typed column.
+    pub rewritten_bytes: u64,
     /// Gaps that it found and recorded.
     pub gaps: Vec<Gap>,
 }

@@ -22,9 +22,14 @@ pub(crate) const MAX_DELAY: &str = "max_delay";
 pub(crate) const CLIENTS_SEE_LIVE: &str = "clients_see_live";
 /// Its key has gone, and our state for it may have been dropped from the server.
 pub(crate) const CLOSE: &str = "close";
+/// Its segments are laid out by a column registry, for the table or for typed columns.
+pub(crate) const COLUMNS: &str = "columns";
+/// Some of its events have been erased.
+pub(crate) const ERASURE: &str = "erasure";
 
 /// The features that this release knows. `stream_state.lua` has the same list.
-pub(crate) const KNOWN_FEATURES: [&str; 5] = [DETACH, PATTERN, MAX_DELAY, CLIENTS_SEE_LIVE, CLOSE];
+pub(crate) const KNOWN_FEATURES: [&str; 7] =
+    [DETACH, PATTERN, MAX_DELAY, CLIENTS_SEE_LIVE, CLOSE, COLUMNS, ERASURE];
 
 /// Fields that a later release has written, which are written back as they were.
 pub(crate) type UnknownFields = BTreeMap<String, serde_json::Value>;

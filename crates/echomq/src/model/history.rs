@@ -93,6 +93,15 @@ pub(crate) struct GapTotals {
     pub(crate) last_end: EntryId,
 }
 
+/// How far a history's erasures have come. The server keeps a copy, so that every client notices a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ErasureMark {
+    /// This rises with each commit of erased ids. Whatever was derived from the log in an earlier generation is void.
+    pub(crate) generation: u64,
+    /// No erased event is after this id.
+    pub(crate) through: EntryId,
+}
+
 /// A range of archived events that a server was found to lack, most often after a failover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Repair {

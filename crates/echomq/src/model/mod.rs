@@ -1,5 +1,7 @@
 //! The values that every other layer works with. Nothing here talks to a server or a store.
 
+pub(crate) mod column_type;
+pub(crate) mod condition;
 pub(crate) mod error;
 pub(crate) mod event;
 pub(crate) mod format;
@@ -11,6 +13,7 @@ pub(crate) mod id;
 pub(crate) mod items;
 pub(crate) mod keys;
 pub(crate) mod metric_label;
+pub(crate) mod number;
 pub(crate) mod pattern;
 pub(crate) mod pattern_set;
 pub(crate) mod policy;

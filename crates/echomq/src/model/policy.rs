@@ -1,12 +1,22 @@
 //! Retention as a declared value. A stream with no policy is never archived or trimmed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::column_type::ColumnType;
 use crate::model::error::{Result, error};
 use crate::model::format::{self, Needs, UnknownFields};
 use crate::model::pattern::StreamPattern;
+
+const MAX_TYPED_COLUMNS: usize = 64;
+const MAX_COLUMN_NAME_BYTES: usize = 255;
+
+/// Returns whether SQL engines can take this as a column's name.
+pub(crate) fn suits_sql(name: &str) -> bool {
+    (1..=MAX_COLUMN_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}
 
 /// What of a stream stays in memory, and what becomes of the rest.
 ///
@@ -31,6 +41,10 @@ pub struct Policy {
     max_delay_ms: Option<u64>,
     #[serde(default)]
     clients_see_live: bool,
+    #[serde(default)]
+    iceberg: bool,
+    #[serde(default)]
+    columns: BTreeMap<String, ColumnType>,
     /// The pattern that a stream has this policy from. Users are never given a policy that has one.
     #[serde(skip)]
     pattern: Option<StreamPattern>,
@@ -125,6 +139,30 @@ impl Policy {
         Self { clients_see_live: only_live, ..self }
     }
 
+    /// Has sweeps keep an Iceberg table of the archived events, at [one fixed path](crate::Stream::table_url).
+    /// They first rewrite the segments that the stream has.
+    ///
+    /// This moves the stream to format 2, which the first release refuses.
+    #[must_use]
+    pub fn iceberg(self, keep_table: bool) -> Self {
+        Self { iceberg: keep_table, ..self }
+    }
+
+    /// Gives a field, or a [path](crate::Event::value_at) into JSON, a type in the table. `None` takes that away again.
+    ///
+    /// The typed values are stored beside the exact ones, so reads do not change. A value that does not fit is NULL.
+    /// Sweeps rewrite the old segments, and the table shows the type once all of them have it.
+    ///
+    /// This moves the stream to format 2, which the first release refuses.
+    #[must_use]
+    pub fn column(mut self, name: &str, column_type: impl Into<Option<ColumnType>>) -> Self {
+        match column_type.into() {
+            Some(column_type) => self.columns.insert(name.to_owned(), column_type),
+            None => self.columns.remove(name),
+        };
+        self
+    }
+
     /// See [`discarding`](Self::discarding).
     pub fn get_discard(&self) -> bool {
         self.discard
@@ -175,6 +213,20 @@ impl Policy {
         self.clients_see_live
     }
 
+    /// See [`iceberg`](Self::iceberg).
+    pub fn get_iceberg(&self) -> bool {
+        self.iceberg
+    }
+
+    /// The [typed columns](Self::column), by name.
+    pub fn get_columns(&self) -> impl Iterator<Item = (&str, ColumnType)> {
+        self.columns.iter().map(|(name, column_type)| (name.as_str(), *column_type))
+    }
+
+    pub(crate) fn needs_column_registry(&self) -> bool {
+        self.iceberg || !self.columns.is_empty()
+    }
+
     /// Returns the delay that takes the place of the archiver's, if any does.
     pub(crate) fn own_max_delay(&self) -> Option<Duration> {
         self.get_max_delay().or(self.pattern.as_ref().map(|_| Self::PATTERN_MAX_DELAY))
@@ -200,6 +252,9 @@ impl Policy {
         if self.clients_see_live {
             needs.extend(&Needs::for_writing(format::CLIENTS_SEE_LIVE));
         }
+        if self.needs_column_registry() {
+            needs.extend(&Needs::for_reading(format::COLUMNS));
+        }
         needs
     }
 
@@ -209,6 +264,19 @@ impl Policy {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        if self.columns.len() > MAX_TYPED_COLUMNS {
+            return Err(error!(Invalid, "a policy can have at most {MAX_TYPED_COLUMNS} typed columns"));
+        }
+        for (name, column_type) in self.get_columns() {
+            if !suits_sql(name) || name.starts_with('~') {
+                return Err(error!(
+                    Invalid,
+                    "a typed column's name is 1 to {MAX_COLUMN_NAME_BYTES} bytes without control characters, and does \
+                     not start with ~"
+                ));
+            }
+            column_type.check()?;
+        }
         match self.get_key_field() {
             Some(name) if name.is_empty() || name.starts_with('~') => {
                 Err(error!(Invalid, "{name:?} cannot be a key field: the name is empty or starts with ~"))

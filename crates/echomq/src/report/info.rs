@@ -1,5 +1,8 @@
 //! Reports on a stream. None of them writes.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -10,6 +13,7 @@ use crate::model::id::{EntryId, EventId, Gap};
 use crate::model::keys::StreamName;
 use crate::model::pattern::StreamPattern;
 use crate::model::policy::Policy;
+use crate::storage::archive::{Manifest, Volume};
 use crate::storage::sync::{self, StorageView, StreamStorage, SyncStatus};
 
 /// One stream's tiers, gaps and groups.
@@ -30,6 +34,14 @@ pub struct StreamInfo {
     pub segments: u64,
     /// Every event kept, each counted once.
     pub total: u64,
+    /// How many events have been [erased](crate::Stream::erase). They are no gap.
+    pub erased: u64,
+    /// Whether an erasure is under way, or was cut short. Until it is finished, the figures here count its events.
+    pub is_erasing: bool,
+    /// For each column of the table that has any, how many archived values do not fit it, and are NULL there.
+    pub misfits: BTreeMap<String, u64>,
+    /// The size of the segments that sweeps have yet to rewrite for the table, or for a new typed column.
+    pub bytes_to_rewrite: u64,
     /// The oldest event kept.
     pub first: Option<EventId>,
     /// The last id ever appended.
@@ -142,6 +154,13 @@ pub(crate) async fn describe_view(storage: &StreamStorage, view: &StorageView) -
         archived_bytes: manifest.segments.iter().map(|segment| segment.bytes).sum(),
         segments: manifest.segments.len() as u64,
         total: archived + sync::count_unarchived(storage, view).await?,
+        erased: manifest.erasures.count,
+        is_erasing: manifest.erasures.is_unfinished(),
+        misfits: (manifest.table_columns().into_iter().flatten())
+            .map(|column| (column.name.clone(), manifest.misfits_in(column)))
+            .filter(|(_, count)| *count > 0)
+            .collect(),
+        bytes_to_rewrite: manifest.outdated_segments(policy.as_ref()).map(|segment| segment.bytes).sum(),
         first: manifest.segments.first().map(|segment| segment.first).or(oldest_unarchived),
         top: top_of(storage, view),
         last_archived: manifest.last_archived,
@@ -170,11 +189,29 @@ pub(crate) async fn describe_view(storage: &StreamStorage, view: &StorageView) -
     })
 }
 
-pub(crate) async fn segments(storage: &StreamStorage, verify: bool) -> Result<Vec<SegmentInfo>> {
+/// A detached history is no part of the stream, but its files are still there.
+pub(super) async fn archive_of(storage: &StreamStorage) -> Result<(&Arc<Volume>, Arc<Manifest>)> {
     let view = sync::observe(storage).await?;
     let volume = storage.volume_for(&view.live_state)?;
-    // A detached history is no part of the view, but its segments are still there.
-    let manifest = if view.status == SyncStatus::Detached { volume.refresh().await? } else { view.manifest };
+    Ok((volume, if view.status == SyncStatus::Detached { volume.refresh().await? } else { view.manifest }))
+}
+
+pub(crate) async fn table_url(storage: &StreamStorage) -> Result<String> {
+    let (volume, _) = archive_of(storage).await?;
+    if volume.has_table().await? {
+        return Ok(volume.table_url());
+    }
+    let policy = sync::policy_in_force(storage, &sync::observe(storage).await?).await?;
+    Err(match policy.as_ref().is_some_and(Policy::get_iceberg) {
+        true => error!(NotFound, "its table has yet to be written; `emq sweep` or `emq serve` does that"),
+        false => {
+            error!(NotFound, "it has no table; `emq policy set --iceberg` or `Policy::iceberg` asks for one")
+        }
+    })
+}
+
+pub(crate) async fn segments(storage: &StreamStorage, verify: bool) -> Result<Vec<SegmentInfo>> {
+    let (volume, manifest) = archive_of(storage).await?;
     if verify {
         volume.verify_all(&manifest).await?;
     }

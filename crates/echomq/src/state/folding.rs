@@ -14,6 +14,7 @@ use super::follower::{Settings, Source, Status};
 use super::projection::Projection;
 use super::snapshot::Snapshots;
 use crate::log::{Query, ReadStep, start_read};
+use crate::model::condition::Condition;
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::model::id::{At, EntryId, EventId, Window};
@@ -45,6 +46,13 @@ impl<F: Fold> Folding<F> {
         self
     }
 
+    /// Folds only the events for which this holds. Of several conditions, all must hold.
+    /// Such a fold neither saves nor uses snapshots.
+    pub fn matching(mut self, condition: Condition) -> Self {
+        self.settings.conditions.push(condition);
+        self
+    }
+
     /// Folds the events that are there, though some are missing.
     pub fn allow_gaps(mut self) -> Self {
         self.settings.allow_gaps = true;
@@ -69,11 +77,16 @@ impl<F: Fold> Folding<F> {
         Projection::start(self).await
     }
 
+    fn snapshot_interval(&self) -> Option<u64> {
+        self.snapshot_every.filter(|_| self.settings.conditions.is_empty())
+    }
+
     /// The window always has a start, so that history which has expired is a gap, and is not quietly left out.
     fn query_after(&self, folded: &Folded<F>) -> Query {
         let after = folded.id.map_or(EntryId::MIN, EventId::entry);
         let fields = F::FIELDS.map(|fields| fields.iter().map(|field| (*field).to_owned()).collect());
-        Query { fields, ..Query::of(Window::between(after, self.settings.through)) }
+        let conditions = self.settings.conditions.as_slice().into();
+        Query { fields, conditions, ..Query::of(Window::between(after, self.settings.through)) }
     }
 
     async fn replay(&self) -> Result<Folded<F>> {
@@ -84,7 +97,7 @@ impl<F: Fold> Folding<F> {
     async fn replay_and_save(&self) -> Result<(Folded<F>, bool)> {
         let named = |error: Error| error.at(self.settings.storage.name());
         let view = observe_after(&self.settings.storage, EntryId::MIN).await.map_err(named)?;
-        let mut snapshots = match self.snapshot_every {
+        let mut snapshots = match self.snapshot_interval() {
             Some(every) => {
                 Snapshots::<F>::open(&self.settings.storage, &view, every, self.settings.allow_gaps).await
             }
@@ -111,7 +124,7 @@ impl<F: Fold> Folding<F> {
                 // A state that has passed a gap is not what a strict fold would give, so it is not saved.
                 ReadStep::Gap(_) if self.settings.allow_gaps => snapshots = None,
                 ReadStep::Gap(gap) | ReadStep::RolledBack(gap) => return Err(named(Error::from_gap(gap))),
-                ReadStep::Reached(_) | ReadStep::Interrupted(_) => {}
+                ReadStep::Reached(_) | ReadStep::Interrupted(_) | ReadStep::Erased => {}
             }
         }
         Ok((folded, snapshots.is_some_and(|snapshots| snapshots.has_kept_up())))
@@ -175,7 +188,7 @@ impl<F: Fold> Source for Folding<F> {
     }
 
     async fn upkeep(&self, status: watch::Receiver<Status>) -> Infallible {
-        if let (Some(every), Some(_)) = (self.snapshot_every, &self.settings.storage.volume) {
+        if let (Some(every), Some(_)) = (self.snapshot_interval(), &self.settings.storage.volume) {
             self.save_snapshots_while_following(every, status).await;
         }
         std::future::pending().await

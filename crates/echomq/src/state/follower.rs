@@ -1,4 +1,5 @@
-//! The task that keeps a projection or a table current, and builds it again after a rollback if it is told to.
+//! The task that keeps a projection or a table current, and builds it again after an erasure.
+//! It does so after a rollback too, if it is told to.
 
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -7,11 +8,12 @@ use tokio::sync::watch;
 
 use super::fold::Folded;
 use crate::log::{Query, ReadStep, start_read};
+use crate::model::condition::Condition;
 use crate::model::error::{Error, ErrorKind, Result, error};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, EventId, GapCause};
 use crate::model::retry::Retry;
-use crate::storage::sync::StreamStorage;
+use crate::storage::sync::{StreamStorage, observe_after};
 
 const MAX_REBUILDS_IN_A_ROW: u32 = 8;
 
@@ -39,11 +41,12 @@ pub(super) struct Settings {
     pub(super) through: EntryId,
     pub(super) allow_gaps: bool,
     pub(super) rebuilds: bool,
+    pub(super) conditions: Vec<Condition>,
 }
 
 impl Settings {
     pub(super) fn new(storage: Arc<StreamStorage>) -> Self {
-        Self { storage, through: EntryId::MAX, allow_gaps: false, rebuilds: false }
+        Self { storage, through: EntryId::MAX, allow_gaps: false, rebuilds: false, conditions: Vec::new() }
     }
 }
 
@@ -64,10 +67,20 @@ pub(super) struct Follower<S: Source> {
     first_query: Query,
 }
 
-/// Returns the query that goes on where a state ends.
-fn following<T>(folded: &Folded<T>, query: Query) -> Query {
-    let window = folded.id.map_or(query.window, |id| query.window.after(id));
-    Query { window, follow: true, resumes: folded.id.is_some(), ..query }
+/// Returns the state as of now, and the query that goes on where it ends.
+async fn build_for_following<S: Source>(source: &S) -> Result<(Folded<S::State>, Query)> {
+    // This is read first, so that an erasure during the building is noticed too.
+    let storage = &source.settings().storage;
+    let view = observe_after(storage, EntryId::MAX).await.map_err(|error| error.at(storage.name()))?;
+    let (folded, query) = source.build().await?;
+    let query = Query {
+        window: folded.id.map_or(query.window, |id| query.window.after(id)),
+        follow: true,
+        resumes: folded.id.is_some(),
+        erasure_generation: Some(view.erasure().generation),
+        ..query
+    };
+    Ok((folded, query))
 }
 
 /// A rollback comes without a range if the read was not following, or if the whole stream has been removed.
@@ -78,8 +91,7 @@ fn is_rollback(error: &Error) -> bool {
 
 impl<S: Source> Follower<S> {
     pub(super) async fn build(source: S) -> Result<(Self, watch::Receiver<Status>)> {
-        let (folded, query) = source.build().await?;
-        let first_query = following(&folded, query);
+        let (folded, first_query) = build_for_following(&source).await?;
         let reached = first_query.window.after.unwrap_or_default();
         let (report, status) = watch::channel(Status { reached, ..Status::default() });
         Ok((Self { source, folded: Arc::new(RwLock::new(folded)), report, first_query }, status))
@@ -99,7 +111,7 @@ impl<S: Source> Follower<S> {
         // A history that is missing for another reason stays so, and must not be replayed without end.
         let mut retry = Retry::tries(MAX_REBUILDS_IN_A_ROW);
         loop {
-            let Err(mut error) = self.follow(query, &mut retry).await;
+            let Err(mut error) = self.follow_through_erasures(query, &mut retry).await;
             query = loop {
                 if !self.source.settings().rebuilds || !is_rollback(&error) {
                     return error;
@@ -116,7 +128,16 @@ impl<S: Source> Follower<S> {
         }
     }
 
-    async fn follow(&self, query: Query, rebuilds: &mut Retry) -> Result<Infallible> {
+    async fn follow_through_erasures(&self, mut query: Query, rebuilds: &mut Retry) -> Result<Infallible> {
+        loop {
+            self.follow(query, rebuilds).await?;
+            self.report_unavailable(error!(Unavailable, "the state is being built again after an erasure"));
+            query = self.rebuild().await?;
+        }
+    }
+
+    /// Returns when events have been erased, which the state may include.
+    async fn follow(&self, query: Query, rebuilds: &mut Retry) -> Result<()> {
         let settings = self.source.settings();
         let mut read = start_read(&settings.storage, query);
         while let Some(step) = read.next().await? {
@@ -137,6 +158,7 @@ impl<S: Source> Follower<S> {
                 ReadStep::RolledBack(gap) => {
                     return Err(Error::from_gap(gap).at("the state must be built again"));
                 }
+                ReadStep::Erased => return Ok(()),
                 ReadStep::Gap(gap) if settings.allow_gaps => tracing::warn!("{gap}"),
                 ReadStep::Gap(gap) => return Err(Error::from_gap(gap)),
             }
@@ -152,8 +174,11 @@ impl<S: Source> Follower<S> {
 
     fn report_rebuilding(&self, cause: &Error) {
         tracing::warn!(stream = %self.source.settings().storage.name(), %cause, "building the state again");
-        let error =
-            error!(Unavailable, "the state is being built again after a rollback").caused_by(cause.clone());
+        let error = error!(Unavailable, "the state is being built again after a rollback");
+        self.report_unavailable(error.caused_by(cause.clone()));
+    }
+
+    fn report_unavailable(&self, error: Error) {
         self.report
             .send_modify(|status| *status = Status { reached: EntryId::MIN, error: Some(error), ..*status });
     }
@@ -162,12 +187,11 @@ impl<S: Source> Follower<S> {
     async fn rebuild(&self) -> Result<Query> {
         let mut retry = Retry::forever();
         let (folded, query) = loop {
-            match self.source.build().await {
+            match build_for_following(&self.source).await {
                 Err(error) if error.is_transient() => retry.after_failure(error).await?,
                 built => break built?,
             }
         };
-        let query = following(&folded, query);
         *self.folded.write().unwrap_or_else(PoisonError::into_inner) = folded;
         self.report_progress(query.window.after.unwrap_or_default(), 0);
         Ok(query)

@@ -46,7 +46,7 @@ impl<S: Send + Sync + 'static> Projection<S> {
 
 impl<S> Projection<S> {
     /// Looks at the state. It fails while the state is not following: with `Unavailable` until a lost
-    /// connection is back, and for good after an event that does not decode, a gap, or a failover
+    /// connection is back or it has been built again after an erasure, and for good after an event that does not decode, a gap, or a failover
     /// that took back events which it had applied, unless it was told to [rebuild](crate::Folding::rebuild_after_rollback).
     pub fn read<T>(&self, look: impl FnOnce(&Folded<S>) -> T) -> Result<T> {
         self.check_following()?;

@@ -1,5 +1,6 @@
 //! A table's rows. A row is replaced only by an event with a greater id (law 6).
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::model::event::Event;
@@ -37,8 +38,13 @@ struct Row {
     event: Option<Event>,
 }
 
+/// Unlike a path, a field that holds JSON's `null` has that text as its value.
+fn value_of<'a>(event: &'a Event, name: &str) -> Option<Cow<'a, [u8]>> {
+    event.get(name).map(Cow::Borrowed).or_else(|| event.value_at(name))
+}
+
 impl Rows {
-    /// An empty table, keyed by a field. Events without that field are passed over.
+    /// An empty table, keyed by a field or a [path](Event::value_at). Events without that field are passed over.
     pub fn new(by: impl Into<String>) -> Self {
         Self { by: by.into(), deleted_when: None, rows: BTreeMap::new(), len: 0 }
     }
@@ -51,13 +57,15 @@ impl Rows {
 
     /// Takes in an event, and says whether it was newer than its row.
     pub fn apply(&mut self, event: &Event) -> bool {
-        let Some(key) = event.get(&self.by) else { return false };
-        let current = self.rows.get_mut(key);
+        let Some(key) = value_of(event, &self.by) else { return false };
+        let current = self.rows.get_mut(&*key);
         if current.as_ref().is_some_and(|row| row.id >= event.id()) {
             return false;
         }
-        let is_deletion =
-            self.deleted_when.as_ref().is_some_and(|(field, value)| event.get(field) == Some(value));
+        let is_deletion = self
+            .deleted_when
+            .as_ref()
+            .is_some_and(|(field, value)| value_of(event, field).as_deref() == Some(value));
         // The event is copied, or each row would keep a whole page in memory.
         let row = Row { id: event.id(), event: (!is_deletion).then(|| event.detached()) };
         let replaced = match current {

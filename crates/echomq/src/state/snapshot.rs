@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fold, Folded};
 use crate::model::error::{Error, Result, error};
 use crate::model::id::{EntryId, EventId};
-use crate::storage::archive::{Store, seal, unseal};
+use crate::storage::archive::{Volume, seal, unseal};
 use crate::storage::sync::{StorageView, StreamStorage};
 
 const MAX_SNAPSHOTS: usize = 16;
@@ -23,7 +23,8 @@ struct Snapshot<S> {
 }
 
 pub(super) struct Snapshots<F> {
-    store: Arc<Store>,
+    volume: Arc<Volume>,
+    erasure_generation: u64,
     folder: String,
     /// The ids of those in the store, in order.
     saved: Vec<EntryId>,
@@ -52,7 +53,12 @@ impl<F: Fold> Snapshots<F> {
             return None;
         }
         let name = &sha1_smol::Sha1::from(F::NAME).digest().to_string()[..20];
-        let folder = volume.object(&format!("snapshots/{}/{name}-v{}", manifest.epoch.as_ref()?, F::VERSION));
+        let mut folder =
+            volume.object(&format!("snapshots/{}/{name}-v{}", manifest.epoch.as_ref()?, F::VERSION));
+        let erasure_generation = manifest.erasures.mark.generation;
+        if erasure_generation > 0 {
+            folder = format!("{folder}-g{erasure_generation}");
+        }
         let files = volume.store.list(&folder).await.inspect_err(warn::<F>).ok()?;
         let mut saved: Vec<EntryId> =
             files.iter().filter_map(|file| file.strip_suffix(".json")?.parse().ok()).collect();
@@ -62,7 +68,8 @@ impl<F: Fold> Snapshots<F> {
         let latest_allowed =
             stopping_gaps.map(|gap| gap.after).fold(manifest.last_archived_id(), EntryId::min);
         Some(Self {
-            store: Arc::clone(&volume.store),
+            volume: Arc::clone(volume),
+            erasure_generation,
             folder,
             saved,
             latest_allowed,
@@ -81,15 +88,19 @@ impl<F: Fold> Snapshots<F> {
         for &id in self.saved.iter().rev().filter(|id| **id <= through.min(self.latest_allowed)) {
             match self.load(id).await {
                 Ok(folded) => return folded,
-                Err(error) => warn::<F>(&error.at(self.store.url_of(&self.object(id)))),
+                Err(error) => warn::<F>(&error.at(self.volume.store.url_of(&self.object(id)))),
             }
         }
         Folded::default()
     }
 
     async fn load(&self, id: EntryId) -> Result<Folded<F>> {
-        let bytes =
-            self.store.get(&self.object(id)).await?.ok_or_else(|| error!(NotFound, "it has been pruned"))?;
+        let bytes = self
+            .volume
+            .store
+            .get(&self.object(id))
+            .await?
+            .ok_or_else(|| error!(NotFound, "it has been pruned"))?;
         match unseal::<Snapshot<F>>(&bytes)? {
             Snapshot { object, id: found, state } if object == self.object(id) => {
                 Ok(Folded { state, id: Some(found) })
@@ -126,13 +137,18 @@ impl<F: Fold> Snapshots<F> {
         if unseal::<Snapshot<F>>(&bytes)?.state != *state {
             return Err(error!(Invalid, "its state does not come back equal from JSON"));
         }
-        self.store.put(&object, bytes.into()).await?;
+        self.volume.store.put(&object, bytes.into()).await?;
+        // An erasure that began during the replay may have deleted the snapshots already, and missed this one.
+        if self.volume.refresh().await?.erasures.mark.generation != self.erasure_generation {
+            self.volume.store.delete(&object).await?;
+            return Err(error!(Conflict, "events have been erased since the replay began"));
+        }
         if let Err(index) = self.saved.binary_search(&id.entry()) {
             self.saved.insert(index, id.entry());
         }
         while let Some(index) = least_useful(&self.saved) {
             let pruned = self.saved.remove(index);
-            self.store.delete(&self.object(pruned)).await?;
+            self.volume.store.delete(&self.object(pruned)).await?;
         }
         Ok(())
     }

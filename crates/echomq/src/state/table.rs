@@ -11,6 +11,7 @@ use super::follower::{Settings, Source};
 use super::projection::Projection;
 use super::rows::Rows;
 use crate::log::{Events, Query};
+use crate::model::condition::Condition;
 use crate::model::error::Result;
 use crate::model::event::Event;
 use crate::model::id::{At, EntryId, EventId, Window};
@@ -53,6 +54,13 @@ impl TableBuilder {
         self
     }
 
+    /// Builds it from only the events for which this holds, so a row is its key's latest such event.
+    /// Of several conditions, all must hold.
+    pub fn matching(mut self, condition: Condition) -> Self {
+        self.settings.conditions.push(condition);
+        self
+    }
+
     /// Builds it from the events that are in memory, and not from the whole log.
     pub fn from_tail(self) -> Self {
         Self { from_tail: true, ..self }
@@ -85,17 +93,18 @@ impl Source for TableBuilder {
     }
 
     async fn build(&self) -> Result<(Folded<Rows>, Query)> {
-        let Settings { storage, through, allow_gaps, .. } = &self.settings;
+        let Settings { storage, through, allow_gaps, conditions, .. } = &self.settings;
         let after =
             if self.from_tail { storage.live.read_state().await?.removed_through() } else { EntryId::MIN };
         let window = Window::between(after, *through);
-        let events = Events::new(Arc::clone(storage), window);
+        let events =
+            conditions.iter().cloned().fold(Events::new(Arc::clone(storage), window), Events::matching);
         let mut events = if *allow_gaps { events.allow_gaps() } else { events };
         let mut folded = Folded { state: self.rows.clone(), id: None };
         while let Some(batch) = events.next_batch().await? {
             self.apply(&mut folded, batch)?;
         }
-        Ok((folded, Query::of(window)))
+        Ok((folded, Query { conditions: conditions.as_slice().into(), ..Query::of(window) }))
     }
 
     fn apply(&self, folded: &mut Folded<Rows>, events: Vec<Event>) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::log::read_by_ids;
 use crate::model::error::{Result, error, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, Gap, GapCause};
+use crate::storage::sync::erased_among;
 
 /// Events may be large, so few are read before the caller is asked whether it has room for more.
 const EVENTS_PER_READ: usize = 64;
@@ -151,7 +152,7 @@ impl StockGroup<'_> {
     }
 
     /// Takes events that neither tier has off the pending lists, and returns those that were on one.
-    /// Unless a client had deleted them, they are recorded as lost (law 7).
+    /// Unless they were deleted or erased, they are recorded as lost (law 7).
     async fn drop_missing(&self, ids: &[EntryId]) -> Result<Vec<EntryId>> {
         let mut dropped = Vec::new();
         let mut lost = Vec::new();
@@ -163,6 +164,8 @@ impl StockGroup<'_> {
                 lost.extend((!entry.is_hidden).then_some(id));
             }
         }
+        let erased = erased_among(&self.stream.storage, &lost).await?;
+        lost.retain(|id| !erased.contains(id));
         if let (Some(first), Some(&last)) = (lost.iter().min(), lost.iter().max()) {
             let gap = Gap::new(first.before(), last, Some(lost.len() as u64), GapCause::Removed);
             // The reply lists them as deleted, which is how the protocol tells of this. So it needs no error.

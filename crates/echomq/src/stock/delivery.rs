@@ -6,7 +6,7 @@ use super::group::StockGroup;
 use super::pending::PendingFilter;
 use super::read::StockRead;
 use super::stream::StockStream;
-use crate::groups::stock_scripts::{ClaimOptions, MAX_IDS_PER_CALL, NextWork};
+use crate::groups::stock_scripts::{ClaimOptions, MAX_IDS_PER_CALL, NextWork, Removals};
 use crate::model::error::{ErrorKind, Result, task_failed};
 use crate::model::event::Event;
 use crate::model::id::{EntryId, IdRange};
@@ -89,7 +89,7 @@ impl Delivery<'_> {
             let may_go_on = match work {
                 NextWork::Reconcile => self.reconcile(asked_for).await?,
                 NextWork::Released => self.take_released().await?,
-                NextWork::Backlog { range, has_hidden } => self.take_backlog(range, has_hidden).await?,
+                NextWork::Backlog { range, removals } => self.take_backlog(range, removals).await?,
                 NextWork::Live(events) => {
                     let has_more = events.len() == asked_for;
                     self.add(events);
@@ -157,9 +157,9 @@ impl Delivery<'_> {
 
     /// The events are read first and taken afterwards, so that a member never has ids that it cannot be shown.
     /// Returns false if the read must end here.
-    async fn take_backlog(&mut self, mut backlog: IdRange, has_hidden: bool) -> Result<bool> {
+    async fn take_backlog(&mut self, mut backlog: IdRange, removals: Removals) -> Result<bool> {
         let StockGroup { stream, scripts } = self.group;
-        let mut read = read_backlog(stream, backlog, has_hidden).await?;
+        let mut read = read_backlog(stream, backlog, removals).await?;
         while self.room() > 0 {
             let mut events = Vec::new();
             while events.is_empty() && !read.is_done() {
@@ -188,7 +188,7 @@ impl Delivery<'_> {
                 break;
             };
             if !is_taken || next != IdRange::new(through, backlog.through) {
-                read = read_backlog(stream, next, has_hidden).await?;
+                read = read_backlog(stream, next, removals).await?;
             }
             backlog = next;
         }
@@ -197,10 +197,12 @@ impl Delivery<'_> {
 }
 
 /// What was archived when the stream was looked up is archived still, so most of a backlog needs no newer state.
-async fn read_backlog(stream: &StockStream, range: IdRange, has_hidden: bool) -> Result<StockRead> {
+async fn read_backlog(stream: &StockStream, range: IdRange, removals: Removals) -> Result<StockRead> {
     let known = &stream.standing.live_state;
+    let known_removals =
+        Removals { has_hidden: known.has_hidden, erasure_generation: known.erasure.generation };
     let is_known_enough =
-        known.meta_is_current && known.has_hidden == has_hidden && range.through <= known.last_archived_id();
+        known.meta_is_current && known_removals == removals && range.through <= known.last_archived_id();
     let live_state =
         if is_known_enough { known.clone() } else { stream.storage.live.read_state_without_groups().await? };
     stream.read_for_group(range, live_state).await

@@ -17,13 +17,15 @@ const MAX_PAGES: usize = 256;
 /// Events may expire from the archive, and must not be served for long after that.
 const LIFETIME: Duration = Duration::from_secs(30);
 
+/// An epoch and the generation of its last erasure. An epoch is random, so it names the stream as well.
+pub(super) type LogVersion = (Epoch, u64);
+
 /// The oldest page is first.
 #[derive(Default)]
 pub(super) struct PageCache(Mutex<VecDeque<CachedPage>>);
 
 struct CachedPage {
-    /// An epoch is random, so it names the stream as well.
-    epoch: Epoch,
+    version: LogVersion,
     /// `events` are all that the log has in this range.
     range: IdRange,
     events: Vec<Event>,
@@ -33,12 +35,17 @@ struct CachedPage {
 
 impl PageCache {
     /// Returns up to `limit` events from the start of `range`, and the id through which those are all that there are.
-    pub(super) fn get(&self, epoch: &Epoch, range: IdRange, limit: usize) -> Option<(Vec<Event>, EntryId)> {
+    pub(super) fn get(
+        &self,
+        version: &LogVersion,
+        range: IdRange,
+        limit: usize,
+    ) -> Option<(Vec<Event>, EntryId)> {
         let mut pages = lock(&self.0);
         pages.retain(|page| page.read_at.elapsed() < LIFETIME);
         let holds_start =
             |page: &&CachedPage| page.range.after <= range.after && range.after < page.range.through;
-        let page = pages.iter().filter(holds_start).find(|page| page.epoch == *epoch)?;
+        let page = pages.iter().filter(holds_start).find(|page| page.version == *version)?;
 
         let first = page.events.partition_point(|event| event.entry() <= range.after);
         let wanted = page.events[first..].iter().take_while(|event| event.entry() <= range.through);
@@ -50,9 +57,9 @@ impl PageCache {
         Some((events, through))
     }
 
-    pub(super) fn add(&self, epoch: Epoch, range: IdRange, events: Vec<Event>, bytes: usize) {
+    pub(super) fn add(&self, version: LogVersion, range: IdRange, events: Vec<Event>, bytes: usize) {
         let mut pages = lock(&self.0);
-        pages.push_back(CachedPage { epoch, range, events, bytes, read_at: Instant::now() });
+        pages.push_back(CachedPage { version, range, events, bytes, read_at: Instant::now() });
         while pages.len() > MAX_PAGES || pages.iter().map(|page| page.bytes).sum::<usize>() > MAX_BYTES {
             pages.pop_front();
         }

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
+use super::page_cache::LogVersion;
 use super::resources::Resources;
 use crate::log::{Query, ReadStep, start_read};
 use crate::model::error::{Result, task_failed};
 use crate::model::event::Event;
-use crate::model::history::Epoch;
 use crate::model::id::{Direction, EntryId, Gap, IdRange, Window};
 use crate::storage::live::{LiveState, PageSize};
 use crate::storage::sync::{StreamStorage, observe, view_from_memory};
@@ -20,7 +20,7 @@ const MAX_PAGE_BYTES: usize = 2 << 20;
 /// Returns an id after which the server has every event of the log, or has it only as a hidden one.
 /// It leaves out ordinary trims, which [`server_has_all_after`] adds.
 pub(super) fn server_is_whole_after(live_state: &LiveState) -> EntryId {
-    let never_held = live_state.absent_through.max(live_state.last_gap_end);
+    let never_held = live_state.absent_through.max(live_state.last_gap_end).max(live_state.erasure.through);
     if live_state.may_have_holes {
         return live_state.top.max(never_held);
     }
@@ -99,7 +99,7 @@ impl Tiers {
         }
         let reads_ahead = self.reads_ahead && request.range.after < self.live_state.last_archived_id();
         match self.live_state.epoch.clone().filter(|_| reads_ahead) {
-            Some(epoch) => self.read_ahead(epoch, request).await,
+            Some(epoch) => self.read_ahead((epoch, self.live_state.erasure.generation), request).await,
             None => Ok(self.read_from_log(request).await?.0),
         }
     }
@@ -132,9 +132,9 @@ impl Tiers {
         Ok((is_same_key && self.is_in_memory_after(page.covered.after)).then_some(page))
     }
 
-    async fn read_ahead(&self, epoch: Epoch, request: &PageRequest) -> Result<Page> {
+    async fn read_ahead(&self, version: LogVersion, request: &PageRequest) -> Result<Page> {
         let pages = &self.resources.pages;
-        if let Some((events, through)) = pages.get(&epoch, request.range, request.limit) {
+        if let Some((events, through)) = pages.get(&version, request.range, request.limit) {
             return Ok(Page {
                 events,
                 covered: IdRange::new(request.range.after, through),
@@ -159,7 +159,7 @@ impl Tiers {
             } else {
                 first.entry()
             };
-            pages.add(epoch, IdRange::new(after, ahead.covered.through), ahead.events, bytes);
+            pages.add(version, IdRange::new(after, ahead.covered.through), ahead.events, bytes);
         }
         Ok(page)
     }
@@ -192,7 +192,7 @@ impl Tiers {
                 // The events in front of a gap are given before it is reported.
                 Some(ReadStep::Gap(_) | ReadStep::RolledBack(_)) if !events.is_empty() => break false,
                 Some(ReadStep::Gap(gap) | ReadStep::RolledBack(gap)) => gaps.push(gap),
-                Some(ReadStep::Reached(_) | ReadStep::Interrupted(_)) => {}
+                Some(ReadStep::Reached(_) | ReadStep::Interrupted(_) | ReadStep::Erased) => {}
                 None => break true,
             }
             if events.len() >= limit || bytes >= MAX_PAGE_BYTES {

@@ -18,6 +18,16 @@ pub(crate) enum CrashPoint {
     EntriesTrimmed,
     /// Replaced files are deleted, and the manifest still lists them. The next sweep deletes them again.
     RetiredFilesDeleted,
+    /// The table has a new version, and its hint names the one before. The next sweep moves the hint.
+    TableVersionWritten,
+    /// Ids are committed as erased, and their events are still everywhere. The next erasure or sweep goes on, as below.
+    ErasureCommitted,
+    /// The server no longer holds the erased events, and the store still does.
+    ErasedFromServer,
+    /// A segment has been replaced by one without its erased events, and its file is still there.
+    SegmentRewritten,
+    /// Nothing holds the erased events any more, and no commit says so yet.
+    ErasedFilesDeleted,
 }
 
 impl CrashPoint {

@@ -634,3 +634,50 @@ pub async fn jobs_by_key(queue: &Queue, job: &Job, append: Append<EventId>) -> R
     let _: bool = send(Queue::reschedule_in(queue, "key", SECOND)).await?;
     Ok(())
 }
+
+pub fn search<F: Fold>(
+    event: &Event,
+    events: Events,
+    folding: Folding<F>,
+    table: TableBuilder,
+) -> Result<()> {
+    let condition: Condition = Condition::with_name(Condition::equals("name", b"value"), "other");
+    let _: (&str, bool) = (Condition::name(&condition), Condition::matches(&condition, event));
+    let _: Option<std::borrow::Cow<'_, [u8]>> = Event::value_at(event, "a.b");
+    let _: Events = Events::matching(events, condition.to_string().parse()?);
+    let _: Folding<F> = Folding::matching(folding, condition.clone());
+    let _: TableBuilder = TableBuilder::matching(table, condition);
+    Ok(())
+}
+
+pub async fn typed_table(bus: &Bus, stream: &Stream, stream_info: StreamInfo, sweep: Sweep) -> Result<()> {
+    let _ = [ColumnType::Int, ColumnType::Float, ColumnType::Decimal { precision: 4u8, scale: 2u8 }];
+    let _ = [ColumnType::Bool, ColumnType::Timestamp, ColumnType::Text, ColumnType::Binary];
+    let policy: Policy = Policy::column(Policy::iceberg(Policy::archive(), true), "name", ColumnType::Int);
+    let _: (bool, Vec<(&str, ColumnType)>) =
+        (Policy::get_iceberg(&policy), Policy::get_columns(&policy).collect());
+    let _: String = send(Stream::table_url(stream)).await?;
+    let _: Option<String> = send(Stream::duckdb_view(stream, "name")).await?;
+    let _: Option<String> = send(Bus::duckdb_view(bus, "name", &"shop/*".parse()?)).await?;
+    for column_info in send(Stream::columns(stream)).await? {
+        let column_info: ColumnInfo = column_info;
+        let _: (String, u64, ColumnType) = (column_info.field, column_info.values, column_info.fits);
+        let _: (Option<String>, Option<ColumnType>) = (column_info.column, column_info.column_type);
+        let _: u64 = column_info.misfits;
+    }
+    let _: std::collections::BTreeMap<String, u64> = stream_info.misfits;
+    let _: (u64, u64) = (stream_info.bytes_to_rewrite, sweep.rewritten_bytes);
+    Ok(())
+}
+
+pub async fn erasure(stream: &Stream, stream_info: StreamInfo, id: EventId) -> Result<()> {
+    let [by_id, by_key, _] =
+        [Selection::Ids(vec![id]), Selection::Key(vec![0u8]), Selection::Matching(vec!["a=1".parse()?])];
+    let _: Erasure = send(Stream::preview_erase(stream, &by_id)).await?;
+    let erasure: Erasure = send(Stream::erase(stream, &by_key)).await?;
+    let _: (bool, bool) = (Erasure::is_empty(&erasure), erasure.resumes);
+    let _: [u64; 3] = [erasure.events, erasure.segments, erasure.copies];
+    let _: ([Option<EventId>; 2], Vec<Event>) = ([erasure.first, erasure.last], erasure.sample);
+    let _: (u64, bool) = (stream_info.erased, stream_info.is_erasing);
+    Ok(())
+}

@@ -1,20 +1,25 @@
 -- Moves the events at the front of the archive backlog to a member, unless a peer has taken them first.
 -- Both happen in this one step, so each event is always either in the backlog or pending.
 --
--- Returns "taken", "lost" if a peer was first, or "held up" if the group may take nothing now.
--- Then come the range that is now first in the backlog, and the ids that the member must not start.
+-- Returns "taken", "lost" if a peer or an erasure was first, or "held up" if the group may take nothing now.
+-- Then come the range that is now first in the backlog, the ids that the member must not start, and the generation
+-- of the last erasure.
 
 -- This is the range that the member has read. It must be the very front of the backlog.
 local taken_after = ARGV[3]
 local taken_through = ARGV[4]
 -- This is the field that the member takes the group to be ordered by. It is empty if there is none.
 local known_order_field = ARGV[5]
+-- This is the last erasure that the member knew of before it read the range.
+local known_generation = ARGV[6]
 -- From here on come the ids of the events that it found in that range.
 -- If the group is ordered, each has its key behind it, as keyed_events.lua describes.
-local FIRST_EVENT_ARGUMENT = 6
+local FIRST_EVENT_ARGUMENT = 7
+
+local erasure_generation = redis.call('HGET', keys.meta, 'erasure') or '0'
 
 local function reply(outcome, withheld_ids)
-  return { outcome, redis.call('LINDEX', keys.backlog, 0), withheld_ids or {} }
+  return { outcome, redis.call('LINDEX', keys.backlog, 0), withheld_ids or {}, erasure_generation }
 end
 
 local function make_pending(ids)
@@ -29,7 +34,7 @@ local order_field = read_order_field()
 if (order_field or '') ~= known_order_field or (order_field and is_intake_held_up()) then
   return reply('held up')
 end
-if not take_backlog_front(taken_after, taken_through) then
+if erasure_generation ~= known_generation or not take_backlog_front(taken_after, taken_through) then
   return reply('lost')
 end
 if not order_field then

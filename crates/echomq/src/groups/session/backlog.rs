@@ -46,7 +46,9 @@ impl BacklogReader {
         match self.read.next().await? {
             Some(ReadStep::Events(events)) => self.events = events.into(),
             Some(ReadStep::Gap(gap)) => return Ok(Some(gap)),
-            Some(ReadStep::Reached(_) | ReadStep::Interrupted(_) | ReadStep::RolledBack(_)) => {}
+            Some(
+                ReadStep::Reached(_) | ReadStep::Interrupted(_) | ReadStep::RolledBack(_) | ReadStep::Erased,
+            ) => {}
             None => self.has_ended = true,
         }
         Ok(None)

@@ -55,7 +55,7 @@ async fn with_events(storage: Arc<StreamStorage>, stored: Vec<StoredDeadLetter>)
     let from_log = read_by_ids(&storage, ids).await?;
 
     let mut letters = Vec::new();
-    for StoredDeadLetter { id, attempts, error, event_copy } in stored {
+    for StoredDeadLetter { id, attempts, error, event_copy, .. } in stored {
         let event = match event_copy {
             Some(copy) => Some(event_copy::decode(copy)?),
             None => from_log.iter().find(|event| event.entry() == id).cloned(),

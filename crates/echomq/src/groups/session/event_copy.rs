@@ -15,7 +15,7 @@ pub(super) fn encode(event: &Event) -> Vec<u8> {
     copy
 }
 
-pub(super) fn decode(copy: Bytes) -> Result<Event> {
+pub(crate) fn decode(copy: Bytes) -> Result<Event> {
     let damaged = || error!(Corrupt, "the server's copy of a dead letter is damaged");
     let mut events = Reply::new(copy).events().map_err(|cause| damaged().caused_by(cause))?;
     events.pop().ok_or_else(damaged)

@@ -25,7 +25,7 @@ use crate::model::id::{EntryId, Gap, GapCause, IdRange};
 use crate::model::retry::Retry;
 use crate::storage::live::{GroupMember, LiveState, PageSize};
 use crate::storage::sync::{
-    StreamStorage, reconcile, restore_forgotten_positions, save_positions_after_change,
+    StreamStorage, erased_among, reconcile, restore_forgotten_positions, save_positions_after_change,
 };
 use crate::valkey::Doorbell;
 
@@ -44,6 +44,8 @@ pub(crate) struct GroupSession {
     /// The first range of the archive backlog, as last seen.
     backlog: Option<IdRange>,
     backlog_reader: Option<BacklogReader>,
+    /// The last erasure that was known when that reader began.
+    erasure_generation: u64,
 
     /// Live events that came together with news of a backlog. They wait here, because that is older.
     deferred: Vec<Event>,
@@ -109,6 +111,7 @@ impl GroupSession {
             reload: None,
             backlog: None,
             backlog_reader: None,
+            erasure_generation: 0,
             deferred: Vec::new(),
             next_page: None,
             caught_up_at: None,
@@ -310,7 +313,11 @@ impl GroupSession {
         let Some(front) = reader.front(backlog, size.entries()) else {
             return Ok(None);
         };
-        let take = self.scripts.take_backlog(front.range, &front.events).await?;
+        let take = self.scripts.take_backlog(front.range, self.erasure_generation, &front.events).await?;
+        if take.erasure_generation != self.erasure_generation {
+            self.erasure_generation = take.erasure_generation;
+            self.backlog_reader = None;
+        }
         self.backlog = take.backlog;
         self.is_held_up = matches!(take.outcome, TakeOutcome::HeldUp);
         let TakeOutcome::Taken { withheld_ids } = take.outcome else {
@@ -443,7 +450,11 @@ impl GroupSession {
             }
         }
         // Neither tier has the rest.
-        let gone: Vec<_> = wanted.into_keys().collect();
+        let mut gone: Vec<_> = wanted.into_keys().collect();
+        let erased = Vec::from_iter(erased_among(&self.storage, &gone).await?);
+        self.scripts.live.forget_erased(self.scripts.group.as_bytes(), &erased).await?;
+        self.claims.are_in_doubt |= !erased.is_empty();
+        gone.retain(|id| erased.binary_search(id).is_err());
         if let (Some(first), Some(&last)) = (gone.first(), gone.last()) {
             let gap = Gap::new(first.before(), last, Some(gone.len() as u64), GapCause::Removed);
             fetched.loss = self.record_loss(gap, &gone).await?;

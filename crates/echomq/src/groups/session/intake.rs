@@ -98,16 +98,26 @@ impl GroupScripts {
     }
 
     /// `events` must be all of those in `range`, which must be at the front of the backlog.
-    pub(super) async fn take_backlog(&self, range: IdRange, events: &[Event]) -> Result<BacklogTake> {
+    pub(super) async fn take_backlog(
+        &self,
+        range: IdRange,
+        erasure_generation: u64,
+        events: &[Event],
+    ) -> Result<BacklogTake> {
         let order_field = self.order_field.as_deref();
-        let take = self.call(&TAKE_BACKLOG).arg(range.after).arg(range.through).arg(order_field);
+        let take = self
+            .call(&TAKE_BACKLOG)
+            .arg(range.after)
+            .arg(range.through)
+            .arg(order_field)
+            .arg(erasure_generation);
         let take = match order_field {
             Some(field) => {
                 with_keyed_events(take, events.iter().map(|event| (event.entry(), event.get(field))))
             }
             None => take.args(events.iter().map(Event::entry)),
         };
-        let [outcome, backlog, withheld_ids] = self.live.call(take).await?.tuple()?;
+        let [outcome, backlog, withheld_ids, generation] = self.live.call(take).await?.tuple()?;
         let outcome = match &*outcome.text()? {
             "taken" => {
                 TakeOutcome::Taken { withheld_ids: withheld_ids.list(Value::entry_id)?.into_iter().collect() }
@@ -115,7 +125,11 @@ impl GroupScripts {
             "held up" => TakeOutcome::HeldUp,
             _ => TakeOutcome::PeerWasFirst,
         };
-        Ok(BacklogTake { outcome, backlog: backlog.maybe(parse_backlog_range)? })
+        Ok(BacklogTake {
+            outcome,
+            backlog: backlog.maybe(parse_backlog_range)?,
+            erasure_generation: generation.count()?,
+        })
     }
 
     /// Puts pending events at the ends of their keys' queues, in this order.

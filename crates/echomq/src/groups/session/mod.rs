@@ -37,6 +37,7 @@ mod unqueued;
 pub(super) use attempts::{Attempt, Failure, Fate, PastAttempts, Pending, Settlement};
 pub use dead_letters::DeadLetter;
 pub(crate) use dead_letters::dead_letters;
+pub(crate) use event_copy::decode as decode_event_copy;
 pub(super) use group_session::GroupSession;
 pub(crate) use operator::{purge_dead_letters, redrive, remove, seek};
 pub use pending::PendingEvent;

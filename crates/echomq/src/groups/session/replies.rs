@@ -50,6 +50,8 @@ pub(super) struct BacklogTake {
     pub(super) outcome: TakeOutcome,
     /// The range that is now first in the backlog.
     pub(super) backlog: Option<IdRange>,
+    /// Unless this is the one that the member knew of, nothing was taken, and the backlog must be read again.
+    pub(super) erasure_generation: u64,
 }
 
 pub(super) enum TakeOutcome {

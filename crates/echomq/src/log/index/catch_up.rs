@@ -96,7 +96,7 @@ async fn try_catch_up(storage: &Arc<StreamStorage>) -> Result<bool> {
                 }
                 true
             }
-            ReadStep::Interrupted(_) | ReadStep::RolledBack(_) => true,
+            ReadStep::Interrupted(_) | ReadStep::RolledBack(_) | ReadStep::Erased => true,
         };
         if !is_on_track {
             return Ok(false);

@@ -1,12 +1,8 @@
 //! Finds the last event of a key that has been evicted from the key heads. Only the archive knows it.
 
-use bytes::Bytes;
-use futures::TryStreamExt;
-
 use crate::model::error::Result;
-use crate::model::id::{Direction, EntryId, IdRange};
+use crate::model::id::EntryId;
 use crate::model::retry::{Retry, too_busy};
-use crate::storage::archive::{Filter, Scan};
 use crate::storage::live::no_key_field;
 use crate::storage::sync::{StorageView, StreamStorage, observe};
 
@@ -53,18 +49,5 @@ async fn search_view(
     key_field: &str,
     key: &[u8],
 ) -> Result<Option<EntryId>> {
-    let newest_first = Scan {
-        range: IdRange::new(EntryId::MIN, view.manifest.last_archived_id()),
-        direction: Direction::Reverse,
-        filter: Filter::Key { field: key_field.into(), key: Bytes::copy_from_slice(key) },
-        fields: Some([key_field.to_owned()].into()),
-        limit: Some(1),
-    };
-    let mut row_groups = storage.volume_for(&view.live_state)?.scan(&view.manifest, newest_first);
-    while let Some(events) = row_groups.try_next().await? {
-        if let Some(event) = events.first() {
-            return Ok(Some(event.entry()));
-        }
-    }
-    Ok(None)
+    storage.volume_for(&view.live_state)?.last_id_of_key(&view.manifest, key_field, key).await
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::query::Query;
 use super::start::start_read;
 use super::task::{ReadStep, ReadTask};
+use crate::model::condition::Condition;
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
 use crate::model::id::{Direction, EntryId, EventId, Gap, IdRange, Window};
@@ -91,6 +92,14 @@ impl Events {
     /// A gap stops it only if the key may have had events there.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.query.key = Some(Bytes::copy_from_slice(key.as_ref()));
+        self
+    }
+
+    /// Only the events for which this holds. Of several conditions, all must hold.
+    ///
+    /// The archive skips row groups by their statistics, and decodes the other fields only of the rows that match.
+    pub fn matching(mut self, condition: Condition) -> Self {
+        self.query.conditions = self.query.conditions.iter().cloned().chain([condition]).collect();
         self
     }
 
@@ -187,7 +196,7 @@ impl Events {
 
     /// Moves the start past the archive, if its index can count what lies there, and returns that count.
     async fn skip_archived(&mut self) -> Result<u64> {
-        if self.query.key.is_some() || self.query.cursor.is_some() {
+        if self.query.key.is_some() || !self.query.conditions.is_empty() || self.query.cursor.is_some() {
             return Ok(0);
         }
         let window = self.query.window;
@@ -222,7 +231,7 @@ impl Events {
                     self.has_failed = true;
                     return Poll::Ready(Err(Error::from_gap(gap).at(self.storage.name())));
                 }
-                Some(ReadStep::Reached(_)) => {}
+                Some(ReadStep::Reached(_) | ReadStep::Erased) => {}
                 Some(ReadStep::Interrupted(error)) => {
                     tracing::warn!(stream = %self.storage.name(), %error, "following is interrupted")
                 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::model::condition::Condition;
 use crate::model::id::{Direction, EntryId, Window};
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,10 @@ pub(crate) struct Query {
     pub(crate) ids: Option<Arc<[EntryId]>>,
     /// If this is given, only the events with this value in the key field are read.
     pub(crate) key: Option<Bytes>,
+    /// Only the events for which all of these hold are given.
+    pub(crate) conditions: Arc<[Condition]>,
+    /// If this is given, the read ends with `Erased` once the log has had a later erasure than this one.
+    pub(crate) erasure_generation: Option<u64>,
     /// A cursor of this name, if one has been saved, replaces the start of the window.
     pub(crate) cursor: Option<String>,
     /// Whether the window starts after an event that the consumer has been given, which the log must still have.
@@ -36,6 +41,8 @@ impl Query {
             fields: None,
             ids: None,
             key: None,
+            conditions: Arc::default(),
+            erasure_generation: None,
             cursor: None,
             resumes: false,
         }

@@ -134,6 +134,10 @@ impl Reader {
         let end = self.progress.remaining.through;
         let mut retry = Retry::forever();
         while !self.progress.is_done() && !self.output.is_closed() {
+            if self.has_missed_erasure() {
+                self.notify(ReadStep::Erased).await;
+                return Ok(());
+            }
             match self.step().await {
                 Ok(()) => retry.reset(),
                 Err(error) if self.query.follow && error.is_transient() => {
@@ -147,6 +151,10 @@ impl Reader {
             self.notify(ReadStep::Reached(end)).await;
         }
         Ok(())
+    }
+
+    fn has_missed_erasure(&self) -> bool {
+        self.query.erasure_generation.is_some_and(|known| self.view.erasure().generation > known)
     }
 
     /// Reads as much as comes from one tier, through one filter, before the next gap.
@@ -212,6 +220,7 @@ impl Reader {
             range,
             direction: self.progress.direction,
             filter,
+            conditions: Arc::clone(&self.query.conditions),
             fields: self.query.fields.clone(),
             limit: self.progress.events_left,
         };
@@ -252,6 +261,9 @@ impl Reader {
                 return self.renew_view_after(range.after).await;
             }
             self.view.live_state = live_state;
+            if self.has_missed_erasure() {
+                return Ok(());
+            }
         }
 
         // A trim has taken some of these archived events meanwhile, so the next step reads them from the archive.
@@ -365,7 +377,9 @@ impl Reader {
             return Ok(LivePage { events, reaches_end: true, live_state: Some(live_state) });
         }
         // Under a filter, there is no telling how many entries it will take to reach the limit.
-        if let (Some(events_left), Filter::All) = (self.progress.events_left, filter) {
+        if let (Some(events_left), Filter::All, []) =
+            (self.progress.events_left, filter, &*self.query.conditions)
+        {
             self.page_size = self.page_size.at_most(events_left);
         }
         let known = Some(&self.view.live_state).filter(|known| self.allows_quick_check(range, known));
@@ -505,6 +519,10 @@ impl Reader {
     }
 
     async fn give(&mut self, mut events: Vec<Event>) {
+        for condition in self.query.conditions.iter() {
+            let test = condition.test();
+            events.retain(|event| event.value_at(condition.name()).is_some_and(|value| test(&value)));
+        }
         self.progress.pass_events(&mut events);
         if !events.is_empty() {
             self.output.send(ReadStep::Events(events)).await;
@@ -524,4 +542,5 @@ fn is_same_log(earlier: &LiveState, later: &LiveState) -> bool {
     earlier.connection == later.connection
         && earlier.epoch == later.epoch
         && earlier.absent_through == later.absent_through
+        && earlier.erasure == later.erasure
 }

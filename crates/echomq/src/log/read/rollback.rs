@@ -123,7 +123,11 @@ impl LastGiven {
         }
         let volume = storage.volume_for(&view.live_state)?;
         let nearest = volume.last_through(manifest, self.id).await?;
-        if nearest.as_ref().is_some_and(|nearest| self.is(nearest)) || self.lies_in_recorded_gap(view) {
+        if nearest.as_ref().is_some_and(|nearest| self.is(nearest))
+            || self.lies_in_recorded_gap(view)
+            // The search may have moved on to a later manifest, which an erasure has changed.
+            || !volume.erased_among(&*volume.refresh().await?, vec![self.id]).await?.is_empty()
+        {
             return Ok(Whereabouts::Archived);
         }
         let survivor = volume.last_through(manifest, self.id.before()).await?;

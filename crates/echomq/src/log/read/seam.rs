@@ -41,6 +41,7 @@ pub(super) fn needs_newer_manifest(view: &StorageView, after: EntryId, mark: Opt
     }
     // Archived entries that are all still on the server can be read from there, which spares the store.
     let server_may_lack_some = after < live_state.absent_through
+        || after < live_state.erasure.through
         || after < live_state.max_deleted_id
         || live_state.may_have_holes
         || may_be_trimmed_after(live_state, after, &[mark]);
@@ -55,6 +56,7 @@ pub(super) fn server_has_all_after(view: &StorageView, after: EntryId) -> bool {
     let last_missing = live_state.absent_through.max(live_state.max_deleted_id).max(live_state.last_gap_end);
     is_in_sync
         && after >= last_missing
+        && after >= view.erasure().through
         && !live_state.may_have_holes
         && !may_be_trimmed_after(live_state, after, &[])
 }

@@ -25,6 +25,8 @@ pub(crate) enum ReadStep {
     Interrupted(Error),
     /// The log has lost events that the consumer was given. The read goes on from before them.
     RolledBack(Gap),
+    /// Events have been erased since the generation that the query names. The read ends here.
+    Erased,
 }
 
 /// What a read has fetched so far.

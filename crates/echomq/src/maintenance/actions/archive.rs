@@ -15,11 +15,15 @@ use super::trim::trim;
 use crate::maintenance::outcome::Sweep;
 use crate::maintenance::slices::{Slice, SliceReader};
 use crate::model::error::Result;
+use crate::model::event::Event;
 use crate::model::id::Gap;
 use crate::model::metric_label::counter_label;
+use crate::model::policy::Policy;
 use crate::model::retry::Retry;
 use crate::model::tasks::blocking;
-use crate::storage::archive::{Change, EncodedSegment, Encoder, Manifest, Proposal, Volume};
+use crate::storage::archive::{
+    Change, EncodedSegment, Encoder, Manifest, Proposal, Registry, Volume, decode_encoded,
+};
 use crate::storage::live::LiveState;
 use crate::storage::sync::{StorageView, StreamStorage, SyncStatus, publish};
 
@@ -102,6 +106,9 @@ async fn store_slice(
 pub(crate) struct EncodedSlice {
     /// A slice has no events if all of its range was lost. Its gap is committed all the same.
     segment: Option<EncodedSegment>,
+    /// The change that registers the segment's new columns, and the registry and the policy that it was made for.
+    registration: Option<Change>,
+    encoded_for: (Option<Registry>, Option<Policy>),
     gaps: Vec<Gap>,
     count_change: Change,
     /// The commit that is being made. It stays after an error, since it may have landed all the same.
@@ -111,12 +118,43 @@ pub(crate) struct EncodedSlice {
 impl EncodedSlice {
     pub(crate) async fn of(slice: Slice, base: &Manifest) -> Result<Self> {
         let Slice { events, gaps, count_change, .. } = slice;
-        let mut segment = None;
+        let mut encoded = Self {
+            segment: None,
+            registration: None,
+            encoded_for: (None, None),
+            gaps,
+            count_change,
+            proposal: None,
+        };
         if !events.is_empty() {
-            let key_field = base.key_field().map(str::to_owned);
-            segment = Some(blocking(move || Encoder::encode(&events, key_field.as_deref())).await??);
+            encoded.encode(events, base).await?;
         }
-        Ok(Self { segment, gaps, count_change, proposal: None })
+        Ok(encoded)
+    }
+
+    async fn encode(&mut self, events: Vec<Event>, base: &Manifest) -> Result<()> {
+        let encoded_for = (base.registry.clone(), base.policy.clone());
+        let columns =
+            Manifest { registry: base.registry.clone(), policy: base.policy.clone(), ..Manifest::default() };
+        let (segment, registration) = blocking(move || {
+            let (schema, registration) = columns.schema_for_events(&events);
+            (Encoder::encode(&events, schema), registration)
+        })
+        .await?;
+        (self.segment, self.registration, self.encoded_for) = (Some(segment?), registration, encoded_for);
+        Ok(())
+    }
+
+    /// A rival may have given the ids of its new columns to others, or the policy may now ask for more.
+    async fn fit_columns_to(&mut self, base: &Manifest) -> Result<()> {
+        let (registry, policy) = &self.encoded_for;
+        let has_changed = *registry != base.registry || *policy != base.policy;
+        let uses_registry = base.registers_columns() || self.registration.is_some();
+        if let Some(encoded) = self.segment.as_ref().filter(|_| has_changed && uses_registry) {
+            let file = encoded.bytes.clone();
+            self.encode(blocking(move || decode_encoded(&file)).await??, base).await?;
+        }
+        Ok(())
     }
 
     /// Uploads and commits it. Returns `None` if a rival's commit has made it unfit for the volume.
@@ -140,7 +178,9 @@ impl EncodedSlice {
                     if has_lost && rebased.is_none() {
                         return Ok(None);
                     }
-                    let proposal = self.upload(volume, rebased.as_deref().unwrap_or(base)).await?;
+                    let base = rebased.as_deref().unwrap_or(base);
+                    self.fit_columns_to(base).await?;
+                    let proposal = self.upload(volume, base).await?;
                     self.proposal.insert(proposal)
                 }
             };
@@ -148,6 +188,7 @@ impl EncodedSlice {
                 self.report(storage, &manifest, done);
                 return Ok(Some(manifest));
             }
+            volume.abandon(proposal.added_segment()).await?;
             self.proposal = None;
             has_lost = true;
             retry.again_at_once()?;
@@ -159,6 +200,7 @@ impl EncodedSlice {
         let mut changes: Vec<_> = self.gaps.iter().cloned().map(Change::Gap).collect();
         changes.push(self.count_change.clone());
         if let Some(encoded) = &self.segment {
+            changes.extend(self.registration.clone());
             changes.push(Change::Add(volume.upload(base, encoded).await?));
         }
         Proposal::after(base, changes)

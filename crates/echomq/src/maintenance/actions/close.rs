@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{clean_up, expire};
+use super::{clean_up, erase, expire, table};
 use crate::model::error::Result;
 use crate::model::metric_label::counter_label;
 use crate::storage::archive::{Change, Manifest};
@@ -22,6 +22,8 @@ pub(crate) fn is_due(view: &StorageView) -> bool {
     let can_drop_state = is_finished(manifest) && live_state.meta_epoch.is_some();
     must_commit(manifest)
         || can_drop_state
+        || manifest.erasures.is_unfinished()
+        || table::is_due(view)
         || expire::last_expired_id(manifest, live_state).is_some()
         || !clean_up::files_past_grace(manifest, NO_GRACE).is_empty()
 }
@@ -47,6 +49,10 @@ pub(crate) async fn close(storage: &StreamStorage, view: &StorageView) -> Result
     let live_state = &view.live_state;
     let volume = storage.volume_for(live_state)?;
     let mut manifest = Arc::clone(&view.manifest);
+    if manifest.erasures.is_unfinished() {
+        erase::finish(storage).await?;
+        manifest = volume.refresh().await?;
+    }
     if must_commit(&manifest) {
         let Some(closed) = volume.commit(&manifest, vec![Change::Close]).await? else {
             return Ok(());
@@ -57,7 +63,12 @@ pub(crate) async fn close(storage: &StreamStorage, view: &StorageView) -> Result
     }
 
     let manifest = expire::expire(volume, manifest, live_state).await?;
+    let (manifest, _) = table::update_segments(volume, manifest, usize::MAX).await?;
+    if !table::publish(volume, &manifest).await? {
+        return Ok(());
+    }
     let manifest = clean_up::delete_retired_files(volume, manifest, NO_GRACE).await?;
+    table::note_published(storage, view, &manifest).await?;
     if !is_finished(&manifest) {
         return Ok(());
     }

@@ -3,13 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-
+use super::rewrite::rewrite;
 use crate::model::error::Result;
-use crate::model::history::CommitNumber;
-use crate::model::id::{EntryId, IdRange};
-use crate::model::tasks::blocking;
-use crate::storage::archive::{Change, EncodedSegment, Encoder, Manifest, Scan, Segment, Volume};
+use crate::storage::archive::{Manifest, Segment, Volume};
 
 /// A merged segment is built in memory, so it is bounded by both of these.
 const MAX_MERGED_BYTES: u64 = 48 << 20;
@@ -32,10 +28,6 @@ const MIN_GROWTH: u64 = 3;
 
 /// Expiry drops whole segments, so one may span only this fraction of the time that events are kept for.
 const SPANS_PER_ARCHIVE_LIFE: u128 = 4;
-
-const COMMIT_TRIES: u32 = 8;
-/// After a lost race, the merged segment is uploaded for any of this many commits, so that trying again is quick.
-const COMMITS_OF_LEEWAY: u64 = 256;
 
 /// Which runs are merged.
 #[derive(Clone, Copy)]
@@ -60,6 +52,10 @@ pub(crate) fn decoded_bytes(segment: &Segment) -> u64 {
 
 /// Returns the places of the oldest run of segments that is worth merging. This is a pure function.
 pub(crate) fn choose_segments(manifest: &Manifest, rule: MergeRule) -> Option<Range<usize>> {
+    // An erasure checks each segment once, so no new one may take in events that it has yet to take out.
+    if manifest.erasures.is_unfinished() {
+        return None;
+    }
     let kept_for = manifest.policy.as_ref().and_then(|policy| policy.get_archive_for());
     let max_span_ms = kept_for.map_or(u128::MAX, |kept_for| kept_for.as_millis() / SPANS_PER_ARCHIVE_LIFE);
     (0..manifest.segments.len()).find_map(|start| {
@@ -108,61 +104,10 @@ pub(crate) async fn merge(
     manifest: Arc<Manifest>,
     rule: MergeRule,
 ) -> Result<Arc<Manifest>> {
-    let Some(places) = choose_segments(&manifest, rule) else {
-        return Ok(manifest);
-    };
-    let run = &manifest.segments[places];
-    let (after, through) = range_of(run);
-    let encoded = encode_as_one(volume, &manifest, run).await?;
-
-    // A busy stream commits while the run is being encoded, so the merge goes on top of the latest commit.
-    let mut uploaded: Option<(Segment, CommitNumber)> = None;
-    for try_number in 0..COMMIT_TRIES {
-        let latest = latest_known(volume, &manifest);
-        let rival_changed_the_run = latest.segments_in(IdRange::new(after, through)) != run;
-        if rival_changed_the_run {
-            break;
-        }
-        let (merged, last_commit) = match uploaded.filter(|(_, last_commit)| latest.commit < *last_commit) {
-            Some(still_usable) => still_usable,
-            None => {
-                let leeway = if try_number == 0 { 0 } else { COMMITS_OF_LEEWAY };
-                let last_commit = CommitNumber::new(latest.commit.next().get().saturating_add(leeway));
-                (volume.upload_for(&latest, last_commit, &encoded).await?, last_commit)
-            }
-        };
-        if let Some(committed) = volume.commit(&latest, vec![Change::Merge(merged.clone())]).await? {
-            return Ok(committed);
-        }
-        uploaded = Some((merged, last_commit));
+    match choose_segments(&manifest, rule) {
+        Some(places) => rewrite(volume, &manifest, &manifest.segments[places]).await,
+        None => Ok(manifest),
     }
-    Ok(latest_known(volume, &manifest))
-}
-
-/// A commit that is lost reads the store, so no request is needed to be up to date after one.
-fn latest_known(volume: &Volume, manifest: &Arc<Manifest>) -> Arc<Manifest> {
-    volume.cached_manifest().unwrap_or_else(|| Arc::clone(manifest))
-}
-
-/// Returns the id after which a run starts, and the id that it ends with. The run must not be empty.
-fn range_of(run: &[Segment]) -> (EntryId, EntryId) {
-    (run[0].first.entry().before(), run[run.len() - 1].last.entry())
-}
-
-async fn encode_as_one(volume: &Arc<Volume>, manifest: &Manifest, run: &[Segment]) -> Result<EncodedSegment> {
-    // A Parquet file's columns are fixed before its first row, so they are gathered from the footers.
-    let mut columns = Vec::new();
-    for segment in run {
-        columns.extend(volume.columns(segment).await?);
-    }
-    let mut encoder = Encoder::new(columns.iter().map(String::as_bytes), manifest.key_field());
-
-    let (after, through) = range_of(run);
-    let mut row_groups = volume.scan(manifest, Scan::of(IdRange::new(after, through)));
-    while let Some(events) = row_groups.try_next().await? {
-        encoder = blocking(move || encoder.push(&events).map(|()| encoder)).await??;
-    }
-    blocking(move || encoder.finish()).await?
 }
 
 #[cfg(test)]

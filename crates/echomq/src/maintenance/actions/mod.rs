@@ -5,7 +5,10 @@
 pub(super) mod archive;
 pub(super) mod clean_up;
 pub(super) mod close;
+pub(super) mod erase;
 pub(super) mod expire;
 pub(super) mod merge;
+pub(super) mod rewrite;
 pub(super) mod settle_deletes;
+pub(super) mod table;
 pub(super) mod trim;

@@ -147,7 +147,9 @@ fn needs_reconciling(view: &StorageView, policy: Option<&Policy>) -> bool {
     let live_state = &view.live_state;
     let has_other_policy = policy != view.policy();
     match view.status {
-        SyncStatus::InSync => has_other_policy,
+        SyncStatus::InSync => {
+            has_other_policy || live_state.cleared_generation < live_state.erasure.generation
+        }
         SyncStatus::Detached => false,
         SyncStatus::NotArchived => {
             let policy_outlived_key = live_state.policy.is_some() && !live_state.meta_is_current;

@@ -16,10 +16,23 @@ pub(super) fn bad_json(cause: serde_json::Error) -> Error {
 }
 
 /// Calls `visit` with the name and the JSON text of each member of an object, in order.
-pub(super) fn for_each_member(object: &str, visit: impl FnMut(&str, &str) -> Result<()>) -> Result<()> {
+pub(super) fn for_each_member<'a>(
+    object: &'a str,
+    visit: impl FnMut(&str, &'a str) -> Result<()>,
+) -> Result<()> {
     let mut parser = serde_json::Deserializer::from_str(object);
     parser.deserialize_map(MemberVisitor(visit)).map_err(bad_json)?;
     parser.end().map_err(bad_json)
+}
+
+/// Returns the JSON text of an object's first member with this name. Text that is no valid object has none.
+pub(super) fn find_member<'a>(object: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut found = None;
+    let parsed = for_each_member(object, |name, value| {
+        found = found.or((name == wanted).then_some(value));
+        Ok(())
+    });
+    parsed.ok().and(found)
 }
 
 struct MemberVisitor<F>(F);
@@ -28,7 +41,7 @@ struct MemberVisitor<F>(F);
 #[derive(serde::Deserialize)]
 struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de, F: FnMut(&str, &str) -> Result<()>> Visitor<'de> for MemberVisitor<F> {
+impl<'de, F: FnMut(&str, &'de str) -> Result<()>> Visitor<'de> for MemberVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,10 +1,12 @@
 //! An event as it is read, from either tier.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use super::field::{Field, JSON_MARKER, json_field_indexes, needs_escape};
 use super::page::Page;
+use super::path::value_within;
 use crate::model::id::{EntryId, EventId};
 
 /// One event of a log.
@@ -43,6 +45,21 @@ impl Event {
     /// The value of the first field with this name, if it is UTF-8.
     pub fn text(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.get(name)?).ok()
+    }
+
+    /// The value of a field, or of a path such as `user.country` or `items.0.sku` into a field that holds JSON.
+    ///
+    /// A field with that very name wins. A JSON string comes without its quotes, and JSON `null` is `None`.
+    pub fn value_at(&self, path: &str) -> Option<Cow<'_, [u8]>> {
+        match self.get(path) {
+            Some(b"null") if self.is_json(path) => None,
+            Some(value) => Some(value.into()),
+            None => value_within(path, |name| self.get(name)),
+        }
+    }
+
+    fn is_json(&self, name: &str) -> bool {
+        self.fields().find(|field| field.name == name.as_bytes()).is_some_and(|field| field.json)
     }
 
     /// Its fields in order, as the writer gave them.

@@ -32,6 +32,10 @@ async fn check(storage: &StreamStorage, has_archiver: bool, findings: &mut Findi
     }
     let info = describe_view(storage, &view).await?;
     check_losses(&info, findings);
+    if info.is_erasing {
+        let message = "an erasure is under way or was cut short, so its events may still be in some files";
+        findings.warning("erasure", message, "run that `emq erase` again, or `emq sweep`");
+    }
     check_owed_groups(storage, &view, findings).await?;
     check_top(&view.live_state, findings);
 

@@ -241,7 +241,7 @@ impl<D: Decider> Execution<'_, D> {
         if events.len() < ids.len() {
             return Err(error!(
                 HistoryMissing,
-                "that token has been used, by a command whose events the log has since lost"
+                "that token has been used, by a command whose events have since been lost or erased"
             ));
         }
         Ok(events)

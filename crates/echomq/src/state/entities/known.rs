@@ -19,6 +19,7 @@ pub(super) struct LogVersion {
     /// This rises when a repair finds that the archive has other events than the server.
     repaired_through: EntryId,
     key_field: String,
+    pub(super) erasure_generation: u64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -36,6 +37,7 @@ impl Origin {
             epoch: live_state.epoch.clone().filter(|_| live_state.meta_is_current)?,
             repaired_through: live_state.absent_through,
             key_field: lookup.key_field.clone(),
+            erasure_generation: lookup.read.view.erasure().generation,
         };
         Some(Self { version, connection: live_state.connection })
     }

@@ -111,7 +111,7 @@ impl<D: Decider> Loader<D> {
                 // A state that has passed a gap is not what a strict load would give, so it is not kept.
                 ReadStep::Gap(_) | ReadStep::RolledBack(_) if self.allow_gaps => known.origin = None,
                 ReadStep::Gap(gap) | ReadStep::RolledBack(gap) => return Err(Error::from_gap(gap)),
-                ReadStep::Interrupted(_) => return Ok(false),
+                ReadStep::Interrupted(_) | ReadStep::Erased => return Ok(false),
                 ReadStep::Reached(_) => {}
             }
         }

@@ -82,7 +82,14 @@ impl<D> Snapshots<D> {
             (self.encode)(&Stored { version: origin.version.clone(), id, state: &known.folded.state });
         let live = live.pinned_to(origin.connection);
         let save = async {
-            live.save_entity_snapshot(&origin.version.epoch, &self.stored_name(key), &encoded?).await
+            let version = &origin.version;
+            live.save_entity_snapshot(
+                &version.epoch,
+                version.erasure_generation,
+                &self.stored_name(key),
+                &encoded?,
+            )
+            .await
         };
         if let Err(error) = save.await {
             self.warn(&error);

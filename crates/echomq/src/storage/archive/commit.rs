@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::segment::Segment;
+use super::erasures::ErasedList;
+use super::segment::{Column, Segment};
 use crate::model::format::{self, Needs};
 use crate::model::history::{CommitNumber, Epoch};
 use crate::model::id::{EntryId, Gap};
@@ -78,6 +79,18 @@ pub(crate) enum Change {
     HasTtl(bool),
     /// Puts the history behind the one that the same commit begins, since its key has been used again.
     NextHistory,
+    /// Adds columns to the registry, and begins that if there is none.
+    Columns(Vec<Column>),
+    /// Erases the listed events, and begins a new generation. Readers leave them out from here on.
+    Erase(ErasedList),
+    /// Replaces a segment with one that lacks its erased events, or with none if no event is left.
+    Rewrite { replaces: String, segment: Option<Segment> },
+    /// Like `Rewrite`, for a segment of an earlier history.
+    RewriteEarlier { replaces: String, segment: Option<Segment> },
+    /// Records that nothing holds any more what has been erased so far.
+    ErasureFinished,
+    /// Replaces the last few lists of erased ids with one that has all their ids.
+    JoinErased { lists: usize, joined: ErasedList },
     /// A change of a later release. Its record names a feature, without which a client may only pass over it.
     #[serde(untagged)]
     Unknown(serde_json::Value),
@@ -91,6 +104,8 @@ impl Change {
             Self::Close => Needs::for_writing(format::CLOSE),
             Self::HasTtl(_) | Self::NextHistory => Needs::for_reading(format::PATTERN),
             Self::Policy(Some(policy)) => policy.needs(),
+            Self::Columns(_) => Needs::for_reading(format::COLUMNS),
+            Self::Erase(_) | Self::RewriteEarlier { .. } => Needs::for_reading(format::ERASURE),
             _ => Needs::default(),
         }
     }
@@ -103,6 +118,11 @@ impl Record {
     pub(super) fn leaves_slices_valid(&self) -> bool {
         let is_harmless = |change: &Change| match change {
             Change::Merge(_) | Change::Expire { .. } | Change::Deleted(_) | Change::HasTtl(_) => true,
+            // A slice is encoded again if it needs columns whose ids these have taken.
+            Change::Columns(_) => true,
+            // A slice holds only unarchived events, and those are never erased.
+            Change::Erase(_) | Change::Rewrite { .. } | Change::RewriteEarlier { .. } => true,
+            Change::ErasureFinished | Change::JoinErased { .. } => true,
             Change::Policy(policy) => policy.as_ref().is_some_and(|policy| !policy.get_discard()),
             _ => false,
         };

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 
 use super::manifest::Manifest;
-use super::selection::Scan;
+use super::selection::{Filter, Scan};
 use super::volume::Volume;
 use crate::model::error::Result;
 use crate::model::event::Event;
@@ -19,16 +20,16 @@ impl Volume {
         id: EntryId,
     ) -> Result<Option<Event>> {
         let range = IdRange::new(EntryId::MIN, id.min(manifest.last_archived_id()));
-        match self.last_in(manifest, range).await {
+        match self.last_in(manifest, Scan::of(range)).await {
             Err(error) if self.is_plan_outdated(manifest, &error) => {
-                self.last_in(&*self.refresh().await?, range).await
+                self.last_in(&*self.refresh().await?, Scan::of(range)).await
             }
             found => found,
         }
     }
 
-    async fn last_in(self: &Arc<Self>, manifest: &Manifest, range: IdRange) -> Result<Option<Event>> {
-        let newest_first = Scan { direction: Direction::Reverse, limit: Some(1), ..Scan::of(range) };
+    async fn last_in(self: &Arc<Self>, manifest: &Manifest, scan: Scan) -> Result<Option<Event>> {
+        let newest_first = Scan { direction: Direction::Reverse, limit: Some(1), ..scan };
         let mut row_groups = self.scan(manifest, newest_first);
         while let Some(events) = row_groups.try_next().await? {
             if let Some(event) = events.first() {
@@ -36,6 +37,21 @@ impl Volume {
             }
         }
         Ok(None)
+    }
+
+    /// Returns the id of a key's last archived event.
+    pub(crate) async fn last_id_of_key(
+        self: &Arc<Self>,
+        manifest: &Manifest,
+        key_field: &str,
+        key: &[u8],
+    ) -> Result<Option<EntryId>> {
+        let of_key = Scan {
+            filter: Filter::Key { field: key_field.into(), key: Bytes::copy_from_slice(key) },
+            fields: Some([key_field.to_owned()].into()),
+            ..Scan::everything()
+        };
+        Ok(self.last_in(manifest, of_key).await?.as_ref().map(Event::entry))
     }
 
     pub(crate) async fn count(self: &Arc<Self>, manifest: &Manifest, range: IdRange) -> Result<u64> {
@@ -53,6 +69,10 @@ impl Volume {
         let scan = Scan::of(range);
         let mut count = 0;
         for segment in manifest.segments_in(range) {
+            if manifest.erasures.unfinished_in(segment.range()).next().is_some() {
+                count += self.count_by_reading(manifest, segment.range().within(range)).await?;
+                continue;
+            }
             if scan.covers(segment.stretch()) {
                 count += segment.count;
                 continue;

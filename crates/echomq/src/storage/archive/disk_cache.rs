@@ -2,6 +2,7 @@
 //!
 //! It is only ever a shortcut. A part that is missing, torn or cannot be written is fetched instead.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::DirBuilderExt;
@@ -13,7 +14,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::segment::{Part, Segment};
-use crate::model::error::Result;
+use crate::model::error::{Result, error};
 use crate::model::tasks::blocking;
 
 const SUFFIX: &str = ".part";
@@ -22,6 +23,27 @@ const BLOCK_BYTES: u64 = 4096;
 
 fn bytes_on_disk(length: u64) -> u64 {
     length.div_ceil(BLOCK_BYTES).saturating_mul(BLOCK_BYTES)
+}
+
+/// This stands between the two halves of a name. The first release's names have no first half.
+const VOLUME_END: char = '@';
+
+fn volume_tag(volume: &str) -> String {
+    sha1_smol::Sha1::from(volume).digest().to_string()[..16].to_owned()
+}
+
+/// A segment's file name holds a random token, so it is unique. The volume is named too, so that its parts can be found.
+fn cached_name(volume: &str, segment: &Segment) -> String {
+    let file_name = segment.file.rsplit('/').next().unwrap_or(&segment.file);
+    format!("{}{VOLUME_END}{file_name}", volume_tag(volume))
+}
+
+/// A file that another process has just deleted counts as deleted.
+pub(super) fn remove_file(path: &std::path::Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 pub(super) struct DiskCache {
@@ -39,21 +61,23 @@ impl DiskCache {
     /// Returns `None` unless it has every one of the parts.
     pub(super) async fn get_all(
         self: &Arc<Self>,
+        volume: &str,
         segment: &Segment,
         parts: Vec<Part>,
     ) -> Result<Option<Vec<Bytes>>> {
         let cache = Arc::clone(self);
-        let file = segment.file.clone();
+        let file = cached_name(volume, segment);
         blocking(move || parts.into_iter().map(|part| cache.read(&file, part)).collect()).await
     }
 
     pub(super) async fn put_all(
         self: &Arc<Self>,
+        volume: &str,
         segment: &Segment,
         parts: Vec<(Part, Bytes)>,
     ) -> Result<()> {
         let cache = Arc::clone(self);
-        let file = segment.file.clone();
+        let file = cached_name(volume, segment);
         blocking(move || {
             for (part, bytes) in parts {
                 if let Err(cause) = cache.write(&file, part, &bytes) {
@@ -64,10 +88,37 @@ impl DiskCache {
         .await
     }
 
-    /// A segment's file name holds a random token, so it is unique across volumes and stores.
+    /// Deletes a volume's parts, except those of the `kept` segments. Parts that name no volume may be its too, and go.
+    pub(super) async fn forget_volume(self: &Arc<Self>, volume: &str, kept: &[Segment]) -> Result<()> {
+        let cache = Arc::clone(self);
+        let tag = volume_tag(volume);
+        let kept: HashSet<_> = kept.iter().map(|segment| cached_name(volume, segment)).collect();
+        let must_go = move |name: &str| {
+            let may_be_of_volume = name.split_once(VOLUME_END).is_none_or(|(other_tag, _)| other_tag == tag);
+            let is_kept = name.rsplit_once('-').is_some_and(|(file, _offset)| kept.contains(file));
+            name.ends_with(SUFFIX) && may_be_of_volume && !is_kept
+        };
+        blocking(move || cache.remove_parts(must_go)).await?.map_err(|cause| {
+            error!(Denied, "the cache in {} cannot be cleared: {cause}", self.folder.display())
+                .caused_by(cause)
+        })
+    }
+
+    fn remove_parts(&self, must_go: impl Fn(&str) -> bool) -> io::Result<()> {
+        if !self.folder.is_dir() {
+            return Ok(());
+        }
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if must_go(&entry.file_name().to_string_lossy()) {
+                remove_file(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
     fn path(&self, file: &str, part: Part) -> PathBuf {
-        let file_name = file.rsplit('/').next().unwrap_or(file);
-        self.folder.join(format!("{file_name}-{}{SUFFIX}", part.offset))
+        self.folder.join(format!("{file}-{}{SUFFIX}", part.offset))
     }
 
     /// Making room frees this much at a time, so that the folder is seldom measured.
@@ -118,10 +169,8 @@ impl DiskCache {
             if total_bytes <= self.max_bytes - self.step_bytes() {
                 break;
             }
-            match fs::remove_file(path) {
-                Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
-                _ => total_bytes -= bytes,
-            }
+            remove_file(&path)?;
+            total_bytes -= bytes;
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::commit::{Adoption, Change, Record};
-use super::segment::Segment;
+use super::erasures::Erasures;
+use super::segment::{Column, Registry, Segment};
 use crate::model::error::{Result, error};
 use crate::model::format::{Needs, UnknownFields};
 use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, GapTotals, Repair};
@@ -65,6 +66,14 @@ pub(crate) struct Manifest {
     /// How many histories have been put behind this one because their key was used again.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) earlier_histories: u64,
+    /// Once there is one, every new segment is laid out by it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) registry: Option<Registry>,
+    #[serde(default, skip_serializing_if = "Erasures::is_empty")]
+    pub(crate) erasures: Erasures,
+    /// The last commit after which caches must drop the files that are not listed. This outlasts a history.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) forgotten_at: u64,
     /// What a client must know. This outlasts a history, since the commit log does too.
     #[serde(default, skip_serializing_if = "Needs::is_empty")]
     pub(crate) needs: Needs,
@@ -123,6 +132,10 @@ impl Manifest {
         self.policy.as_ref()?.get_key_field()
     }
 
+    pub(crate) fn lists(&self, file: &str) -> bool {
+        self.segments.iter().any(|segment| segment.file == file)
+    }
+
     /// Returns the segments that overlap a range.
     pub(crate) fn segments_in(&self, range: IdRange) -> &[Segment] {
         let start = self.segments.partition_point(|segment| segment.last.entry() <= range.after);
@@ -156,7 +169,7 @@ impl Manifest {
                     ..self.without_history()
                 };
             }
-            Change::End => *self = self.without_history(),
+            Change::End => *self = Self { forgotten_at: self.commit.get(), ..self.without_history() },
             // This client then never writes, so it makes no checkpoint that lacks the change.
             Change::Unknown(_) if self.needs.check_writable().is_err() => {}
             Change::Unknown(change) => {
@@ -198,6 +211,7 @@ impl Manifest {
                 self.retired.extend(self.segments.drain(..count).map(|segment| (segment.file, time_ms)));
                 self.gaps.retain(|gap| gap.through > through);
                 self.floor = self.floor.max(through);
+                self.erasures.forget_through(through);
             }
             Change::Gap(gap) => self.add_gap(gap),
             Change::SetAside(_) => {}
@@ -220,7 +234,51 @@ impl Manifest {
             Change::Close => self.is_closed = true,
             Change::HasTtl(has_ttl) => self.has_ttl = has_ttl,
             Change::NextHistory => self.make_way_for_next_history(),
+            Change::Columns(columns) => self.register(columns)?,
+            Change::Erase(list) => self.erasures.begin(list, time_ms),
+            Change::Rewrite { replaces, segment } => {
+                self.replace_segment(&replaces, segment)?;
+                self.retired.push((replaces, time_ms));
+            }
+            Change::RewriteEarlier { replaces, segment } => {
+                // Such a file is listed as retired if it is to expire.
+                if let Some((file, _)) = self.retired.iter_mut().find(|(file, _)| *file == replaces) {
+                    *file = segment.map_or(replaces, |segment| segment.file);
+                }
+            }
+            Change::ErasureFinished => {
+                self.erasures.finish();
+                self.forgotten_at = self.commit.get();
+            }
+            Change::JoinErased { lists, joined } => self.erasures.join(lists, joined)?,
         }
+        Ok(())
+    }
+
+    fn register(&mut self, columns: Vec<Column>) -> Result<()> {
+        let registry = self.registry.get_or_insert_default();
+        for column in columns {
+            if column.id != registry.next_id() {
+                return Err(error!(Corrupt, "its column {} is out of order", column.id));
+            }
+            registry.columns.push(column);
+        }
+        Ok(())
+    }
+
+    /// Puts a segment with some of another's events in that one's place.
+    pub(super) fn replace_segment(&mut self, file: &str, mut new: Option<Segment>) -> Result<()> {
+        let mismatch = || error!(Corrupt, "its segment does not match {file}, which it replaces");
+        let place = self.segments.iter().position(|segment| segment.file == file).ok_or_else(mismatch)?;
+        if let Some(new) = &mut new {
+            let old = &self.segments[place];
+            if ![old.first, new.first, new.last, old.last].is_sorted() || new.count > old.count {
+                return Err(mismatch());
+            }
+            new.archived_early_ms =
+                old.archived_early_ms.filter(|&early_ms| early_ms < new.last.entry().ms());
+        }
+        self.segments.splice(place..=place, new);
         Ok(())
     }
 
@@ -230,6 +288,7 @@ impl Manifest {
             commit: self.commit,
             key: self.key.clone(),
             earlier_histories: self.earlier_histories,
+            forgotten_at: self.forgotten_at,
             needs: self.needs.clone(),
             ..Self::default()
         }
@@ -250,6 +309,7 @@ impl Manifest {
     /// Leaves out what only some releases put in a checkpoint, so that two manifests can be compared.
     pub(super) fn essentials(mut self) -> Self {
         self.unknown.clear();
+        self.forgotten_at = 0;
         for segment in &mut self.segments {
             segment.archived_early_ms = None;
             segment.decoded_bytes = None;

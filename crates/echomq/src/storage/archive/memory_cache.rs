@@ -47,6 +47,10 @@ impl<V: ?Sized> MemoryCache<V> {
         self.0.contains_key(key)
     }
 
+    pub(super) fn retain(&self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| is_kept(key));
+    }
+
     /// Returns the value, whether or not there was room to keep it.
     pub(super) fn insert(&self, key: &str, value: impl Into<Arc<V>>, bytes: usize) -> Arc<V> {
         let value = value.into();

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::segment::{Footer, MAX_ROW_GROUP_ROWS, RowGroup, Segment};
 use super::selection::{Filter, Scan};
 use super::volume::Volume;
+use crate::model::condition::Comparison;
 use crate::model::error::Result;
 use crate::model::event::Event;
 use crate::model::id::Direction;
@@ -55,6 +56,14 @@ impl OpenSegment {
         if let Filter::Key { field, key } = &open.scan.filter {
             open.drop_row_groups_without_key(&mut needed, field, key).await?;
         }
+        for condition in open.scan.conditions.iter() {
+            needed.retain(|&index| open.footer.may_match(index, condition));
+            // A bloom filter knows only one way to write a number, and nothing of what lies within other fields.
+            let is_one_text = condition.comparison == Comparison::Equal && condition.number().is_none();
+            if is_one_text && !condition.name().contains('.') && !needed.is_empty() {
+                open.drop_row_groups_without_key(&mut needed, condition.name(), &condition.value).await?;
+            }
+        }
 
         let mut runs: Vec<RowGroupRun> = Vec::new();
         let mut run_bytes = 0;
@@ -98,7 +107,8 @@ impl OpenSegment {
     /// So those are decoded whole, and kept.
     fn is_paging(&self) -> bool {
         let is_short = self.scan.limit.is_some_and(|limit| limit <= MAX_ROW_GROUP_ROWS as u64);
-        is_short && self.scan.fields.is_none() && !matches!(self.scan.filter, Filter::Key { .. })
+        let is_search = matches!(self.scan.filter, Filter::Key { .. }) || !self.scan.conditions.is_empty();
+        is_short && self.scan.fields.is_none() && !is_search
     }
 
     fn cache_key(&self, index: usize) -> String {

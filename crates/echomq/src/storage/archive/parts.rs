@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parquet::bloom_filter::Sbbf;
 
 use super::manifest::Manifest;
-use super::segment::{Footer, Part, Segment};
+use super::segment::{Column, Footer, Part, Segment};
 use super::volume::Volume;
 use crate::model::error::{Error, Result, error};
 
@@ -22,9 +22,10 @@ impl Volume {
         Ok(self.store.footers.insert(&segment.file, footer, memory))
     }
 
-    /// Returns the names of a segment's field columns.
-    pub(crate) async fn columns(&self, segment: &Segment) -> Result<Vec<String>> {
-        Ok(self.footer(segment).await?.field_columns().map(str::to_owned).collect())
+    /// Returns the columns of a segment's fields, and the fields that lack one only because of their names.
+    pub(crate) async fn columns_of(&self, segment: &Segment) -> Result<(Vec<Column>, Vec<String>)> {
+        let footer = self.footer(segment).await?;
+        Ok((footer.columns.clone(), footer.clashes.clone()))
     }
 
     /// Returns each row group's bloom filter, if the segment has filters for this field.
@@ -50,7 +51,7 @@ impl Volume {
     /// The parts must lie side by side, since they are fetched in one request.
     pub(super) async fn read_parts(&self, segment: &Segment, parts: Vec<Part>) -> Result<Vec<Bytes>> {
         if let Some(cache) = &self.store.disk_cache
-            && let Some(cached) = cache.get_all(segment, parts.clone()).await?
+            && let Some(cached) = cache.get_all(&self.folder, segment, parts.clone()).await?
         {
             return Ok(cached);
         }
@@ -62,7 +63,14 @@ impl Volume {
         let checked = checked.map_err(|error| self.damaged(segment, error))?;
 
         if let Some(cache) = &self.store.disk_cache {
-            cache.put_all(segment, parts.into_iter().zip(checked.clone()).collect()).await?;
+            cache.put_all(&self.folder, segment, parts.into_iter().zip(checked.clone()).collect()).await?;
+            // An erasure may have replaced this segment, and cleared the caches, while the parts were on their way.
+            let is_replaced = |latest: &Arc<Manifest>| !latest.segments_in(segment.range()).contains(segment);
+            if let Some(latest) =
+                self.cached_manifest().filter(|latest| latest.erasures.has_any() && is_replaced(latest))
+            {
+                self.store.forget_cached(&self.folder, &latest.segments).await?;
+            }
         }
         Ok(checked)
     }
@@ -84,10 +92,10 @@ impl Volume {
     /// Returns the error for a segment whose file is gone. That is a loss only if the latest commit counts on it.
     pub(super) async fn missing(&self, segment: &Segment) -> Result<Error> {
         let name = self.describe(segment);
-        Ok(if self.refresh().await?.segments.iter().any(|listed| listed.file == segment.file) {
+        Ok(if self.refresh().await?.lists(&segment.file) {
             error!(HistoryMissing, "{name} is missing; put it back from a copy, or read around its range")
         } else {
-            error!(Unavailable, "{name} was merged or expired while it was being read; try again")
+            error!(Unavailable, "{name} was rewritten or expired while it was being read; try again")
         })
     }
 

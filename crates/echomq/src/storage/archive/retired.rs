@@ -34,6 +34,12 @@ pub(crate) fn files_to_bundle(manifest: &Manifest) -> Vec<String> {
     files.into_iter().map(|(file, _)| file.clone()).collect()
 }
 
+/// A segment's name starts with the number of the last commit that may add it.
+pub(super) fn is_past_its_commit(file: &str, manifest: &Manifest) -> bool {
+    let number = file.rsplit('/').next().and_then(|name| name.split('-').next()?.parse().ok());
+    number.is_some_and(|number| CommitNumber::new(number) <= manifest.commit)
+}
+
 fn retired_together(manifest: &Manifest) -> impl Iterator<Item = &[(String, u64)]> {
     manifest.retired.chunk_by(|(_, left_ms), (_, right_ms)| left_ms == right_ms)
 }
@@ -88,11 +94,7 @@ impl Volume {
             }
         }
 
-        let is_past_its_commit = |file: &&String| {
-            let number = file.rsplit('/').next().and_then(|name| name.split('-').next()?.parse().ok());
-            number.is_some_and(|number| CommitNumber::new(number) <= manifest.commit)
-        };
-        let orphans = listed.difference(&wanted).filter(is_past_its_commit);
+        let orphans = listed.difference(&wanted).filter(|file| is_past_its_commit(file, manifest));
         self.store.delete_all(&Vec::from_iter(orphans.map(|file| self.object(file)))).await
     }
 }

@@ -80,6 +80,21 @@ impl Volume {
         Ok(true)
     }
 
+    /// Deletes every fold's snapshots, and every copy of the positions but those after the `listed` ones.
+    pub(crate) async fn delete_saved_state(
+        &self,
+        manifest: &Manifest,
+        listed: &PositionCopies,
+    ) -> Result<()> {
+        let own_folder = format!("{}/", folder_of(manifest));
+        let is_newer_copy = |file: &String| {
+            file.starts_with(&own_folder) && *file > file_of(manifest, listed.newest_number())
+        };
+        let names = self.store.list(&self.object("snapshots")).await?;
+        let files = names.iter().map(|name| format!("snapshots/{name}")).filter(|file| !is_newer_copy(file));
+        self.store.delete_all(&Vec::from_iter(files.map(|file| self.object(&file)))).await
+    }
+
     /// Returns the newest copy that can be read. It is empty if there is none.
     pub(crate) async fn load_positions(&self, manifest: &Manifest) -> Result<Positions> {
         let saved = self.load_listed_positions(manifest, &self.list_positions(manifest).await?).await?;

@@ -28,6 +28,29 @@ impl Volume {
         manifest: &Manifest,
         scan: Scan,
     ) -> BoxStream<'static, Result<Vec<Event>>> {
+        let lists: Arc<[_]> = manifest.erasures.unfinished_in(scan.range).cloned().collect();
+        if lists.is_empty() {
+            return self.scan_files(manifest, scan);
+        }
+        // Until an erasure has finished, segments may still hold its events, and their counts are too high.
+        let volume = Arc::clone(self);
+        let drop_erased = move |mut events: Vec<Event>| {
+            let (volume, lists) = (Arc::clone(&volume), Arc::clone(&lists));
+            async move {
+                let erased = volume.listed_among(&lists, events.iter().map(Event::entry).collect()).await?;
+                events.retain(|event| !erased.contains(&event.entry()));
+                Ok(events)
+            }
+        };
+        self.scan_files(manifest, Scan { limit: None, ..scan }).and_then(drop_erased).boxed()
+    }
+
+    /// Like [`scan`](Self::scan), with any erased events that the files still hold.
+    pub(crate) fn scan_files(
+        self: &Arc<Self>,
+        manifest: &Manifest,
+        scan: Scan,
+    ) -> BoxStream<'static, Result<Vec<Event>>> {
         let segments = scan.select(manifest.segments_in(scan.range).iter(), |segment| segment.stretch());
         let cached: Vec<_> =
             segments.iter().map_while(|segment| self.cached_events(segment, &scan)).collect();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::model::condition::Condition;
 use crate::model::event::Event;
 use crate::model::id::{Direction, EntryId, IdRange};
 
@@ -51,6 +52,8 @@ pub(crate) struct Scan {
     pub(crate) range: IdRange,
     pub(crate) direction: Direction,
     pub(crate) filter: Filter,
+    /// Events for which one of these does not hold may be left out. The caller must test those that it gets.
+    pub(crate) conditions: Arc<[Condition]>,
     /// If these are given, other fields may be left out.
     pub(crate) fields: Option<Arc<[String]>>,
     /// If this is given, the scan may stop once it has this many events.
@@ -60,10 +63,17 @@ pub(crate) struct Scan {
 impl Scan {
     /// Asks for every event in a range, oldest first.
     pub(crate) fn of(range: IdRange) -> Self {
-        Self { range, direction: Direction::Forward, filter: Filter::All, fields: None, limit: None }
+        Self {
+            range,
+            direction: Direction::Forward,
+            filter: Filter::All,
+            conditions: Arc::default(),
+            fields: None,
+            limit: None,
+        }
     }
 
-    pub(super) fn everything() -> Self {
+    pub(crate) fn everything() -> Self {
         Self::of(IdRange::new(EntryId::MIN, EntryId::MAX))
     }
 
@@ -88,7 +98,7 @@ impl Scan {
             selected.reverse();
         }
         // Under a filter, there is no telling how many it will take to reach the limit.
-        if let (Some(mut events_left), Filter::All) = (self.limit, &self.filter) {
+        if let (Some(mut events_left), Filter::All, []) = (self.limit, &self.filter, &*self.conditions) {
             selected.retain(|item| {
                 let is_needed = events_left > 0;
                 let stretch = stretch_of(item);

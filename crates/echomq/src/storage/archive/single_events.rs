@@ -13,7 +13,10 @@ const OVERHEAD_BYTES: usize = 256;
 
 /// Returns the scan's ids, if it is of the kind whose events are kept.
 fn kept_ids(scan: &Scan) -> Option<&[EntryId]> {
-    let is_whole = scan.fields.is_none() && scan.limit.is_none() && scan.direction == Direction::Forward;
+    let is_whole = scan.fields.is_none()
+        && scan.limit.is_none()
+        && scan.direction == Direction::Forward
+        && scan.conditions.is_empty();
     match &scan.filter {
         Filter::Ids(ids) if is_whole => Some(ids),
         _ => None,

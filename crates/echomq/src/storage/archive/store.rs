@@ -1,5 +1,6 @@
 //! An object store, behind the few operations that volumes need, together with its caches.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,16 +13,18 @@ use tokio::sync::OnceCell;
 
 use super::disk_cache::DiskCache;
 use super::memory_cache::MemoryCache;
-use super::segment::Footer;
+use super::segment::{Footer, Segment};
 use super::store_location::{StoreLocation, StoreOptions};
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
+use crate::model::id::EntryId;
 use crate::model::token::Token;
 
 const FOOTER_CACHE_BYTES: u64 = 24 << 20;
 const BLOOM_FILTER_CACHE_BYTES: u64 = 32 << 20;
 const ROW_GROUP_CACHE_BYTES: u64 = 24 << 20;
 const EVENT_CACHE_BYTES: u64 = 16 << 20;
+const ERASED_ID_CACHE_BYTES: u64 = 16 << 20;
 const PROBE_OBJECT: &str = "create-only.probe";
 /// This lies where the documented bucket policy lets it be deleted.
 const WRITE_PROBE_FOLDER: &str = "probe/snapshots";
@@ -40,6 +43,7 @@ pub(crate) struct Store {
     pub(crate) endpoint: Option<String>,
     /// What `AWS_PROFILE` holds, if it is set. The S3 client does not read profiles.
     pub(crate) ignored_profile: Option<String>,
+    pub(super) is_remote: bool,
     /// This is set once the store has shown that it honours create-only puts.
     is_create_only_verified: OnceCell<()>,
 
@@ -50,6 +54,7 @@ pub(crate) struct Store {
     pub(super) decoded_row_groups: MemoryCache<[Event]>,
     /// These were read by their ids. An entity's events lie far apart, and each would cost a row group's decoding.
     pub(super) single_events: MemoryCache<Event>,
+    pub(super) erased_ids: MemoryCache<[EntryId]>,
 }
 
 impl Store {
@@ -70,12 +75,29 @@ impl Store {
             objects_url: location.objects_url,
             endpoint: location.endpoint,
             ignored_profile: location.ignored_profile,
+            is_remote: location.is_remote,
             is_create_only_verified: OnceCell::new(),
             disk_cache: cache.map(|(folder, max_bytes)| Arc::new(DiskCache::new(folder, max_bytes))),
             footers: MemoryCache::new(FOOTER_CACHE_BYTES),
             bloom_filters: MemoryCache::new(BLOOM_FILTER_CACHE_BYTES),
             decoded_row_groups: MemoryCache::new(ROW_GROUP_CACHE_BYTES),
             single_events: MemoryCache::new(EVENT_CACHE_BYTES),
+            erased_ids: MemoryCache::new(ERASED_ID_CACHE_BYTES),
+        }
+    }
+
+    /// Drops what this host has cached of a volume, except for the `kept` segments.
+    pub(super) async fn forget_cached(&self, volume: &str, kept: &[Segment]) -> Result<()> {
+        // A key in memory starts with its segment's file, and does not name the volume. Other volumes' items go too.
+        let kept_files: HashSet<_> = kept.iter().map(|segment| segment.file.as_str()).collect();
+        let is_kept = |key: &str| key.split('#').next().is_some_and(|file| kept_files.contains(file));
+        self.footers.retain(is_kept);
+        self.bloom_filters.retain(is_kept);
+        self.decoded_row_groups.retain(is_kept);
+        self.single_events.retain(is_kept);
+        match &self.disk_cache {
+            Some(cache) => cache.forget_volume(volume, kept).await,
+            None => Ok(()),
         }
     }
 

@@ -79,8 +79,8 @@ fn check_file(file: &Bytes, segment: &Segment) -> Result<()> {
 
     let mut last_id = None;
     let mut count = 0;
-    for (index, row_group) in footer.row_groups.iter().enumerate() {
-        for event in footer.decode(index, row_group.part.cut_from(file, 0)?, &Scan::everything())? {
+    for events in footer.decode_file(file, &Scan::everything()) {
+        for event in events? {
             let is_in_place = match last_id {
                 None => event.id() == segment.first,
                 Some(last_id) => event.id() > last_id,

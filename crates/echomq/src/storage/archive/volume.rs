@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use futures::FutureExt;
 use jiff::Timestamp;
 
 use super::commit::{Change, Record};
@@ -21,6 +22,8 @@ use crate::model::token::Token;
 use crate::storage::CrashPoint;
 
 pub(super) const CHECKPOINT_FILE: &str = "checkpoint.json";
+/// The folders whose files may be deleted. The documented bucket policy has the same list.
+pub(super) const DATA_FOLDERS: [&str; 4] = ["segments", "aside", "snapshots", "table"];
 /// Opening a volume reads the checkpoint and fewer than this many records.
 const CHECKPOINT_EVERY: u64 = 4;
 const TRIES_TO_CREATE_A_RECORD: u32 = 3;
@@ -48,6 +51,13 @@ impl Proposal {
         let mut next = base.clone();
         next.apply(&record)?;
         Ok(Self { record, next: Arc::new(next) })
+    }
+
+    pub(crate) fn added_segment(&self) -> Option<&Segment> {
+        self.record.changes.iter().find_map(|change| match change {
+            Change::Add(segment) => Some(segment),
+            _ => None,
+        })
     }
 }
 
@@ -104,7 +114,7 @@ impl Volume {
                 }
             }
         }
-        Ok(self.remember(manifest))
+        Ok(self.remember(manifest).await)
     }
 
     /// Has the next refresh start from nothing, in case the store was lost and the log begun again.
@@ -112,12 +122,26 @@ impl Volume {
         *lock(&self.latest) = None;
     }
 
-    fn remember(&self, manifest: Arc<Manifest>) -> Arc<Manifest> {
-        let mut latest = lock(&self.latest);
-        match &*latest {
-            Some(newer) if newer.commit >= manifest.commit => Arc::clone(newer),
-            _ => Arc::clone(latest.insert(manifest)),
+    async fn remember(&self, manifest: Arc<Manifest>) -> Arc<Manifest> {
+        let earlier = {
+            let mut latest = lock(&self.latest);
+            match &*latest {
+                Some(newer) if newer.commit >= manifest.commit => return Arc::clone(newer),
+                _ => latest.replace(Arc::clone(&manifest)),
+            }
+        };
+        // This is how each host's caches follow an erasure or a purge that another host has made.
+        if manifest.forgotten_at != earlier.map(|earlier| earlier.forgotten_at).unwrap_or_default()
+            && let Err(error) = self.forget_cached(&manifest).boxed().await
+        {
+            tracing::error!(%error, "erased events may still be in this cache; delete its folder");
         }
+        manifest
+    }
+
+    /// Drops whatever this host has cached of the files that the manifest does not list.
+    pub(crate) async fn forget_cached(&self, manifest: &Manifest) -> Result<()> {
+        self.store.forget_cached(&self.folder, &manifest.segments).await
     }
 
     /// Any checkpoint will do, since the log has everything. A damaged one only costs time.
@@ -163,7 +187,7 @@ impl Volume {
         {
             tracing::warn!(%error, "a checkpoint was not written; the next one will do");
         }
-        self.remember(Arc::clone(next));
+        self.remember(Arc::clone(next)).await;
         Ok(Some(Arc::clone(next)))
     }
 
@@ -222,12 +246,27 @@ impl Volume {
         self.upload_to(&segment_folder(base), last_commit, encoded).await
     }
 
+    /// Gives up a segment that its uploader will never commit.
+    ///
+    /// An orphan can normally wait for the clean-up. But this one may hold events that were erased during its upload.
+    pub(crate) async fn abandon(&self, segment: Option<&Segment>) -> Result<()> {
+        let latest = self.cached_manifest().filter(|latest| latest.erasures.has_any());
+        let (Some(segment), Some(latest)) = (segment, latest) else {
+            return Ok(());
+        };
+        if segment.first.entry() <= latest.erasures.mark.through {
+            self.store.delete(&self.object(&segment.file)).await?;
+            self.forget_cached(&latest).await?;
+        }
+        Ok(())
+    }
+
     /// Stores events that belong to no history, where no clean-up touches them.
     pub(crate) async fn set_aside(&self, base: &Manifest, encoded: &EncodedSegment) -> Result<Segment> {
         self.upload_to("aside", base.commit.next(), encoded).await
     }
 
-    async fn upload_to(
+    pub(super) async fn upload_to(
         &self,
         folder: &str,
         last_commit: CommitNumber,
@@ -238,7 +277,7 @@ impl Volume {
         CrashPoint::SegmentUploaded.reach();
         let segment = Segment { file, ..encoded.segment.clone() };
         if let Some(cache) = &self.store.disk_cache {
-            cache.put_all(&segment, encoded.parts()).await?;
+            cache.put_all(&self.folder, &segment, encoded.parts()).await?;
         }
         Ok(segment)
     }
@@ -246,7 +285,7 @@ impl Volume {
     /// Returns the store's names for every file that holds events or state, of any history.
     pub(crate) async fn data_objects(&self) -> Result<Vec<String>> {
         let mut objects = Vec::new();
-        for folder in ["segments", "aside", "snapshots"].map(|folder| self.object(folder)) {
+        for folder in DATA_FOLDERS.map(|folder| self.object(folder)) {
             objects.extend(self.store.list(&folder).await?.iter().map(|name| format!("{folder}/{name}")));
         }
         Ok(objects)

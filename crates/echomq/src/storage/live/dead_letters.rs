@@ -20,6 +20,8 @@ const SMALL_PAGE: usize = 16;
 const LARGE_PAGE: usize = 256;
 
 pub(crate) struct StoredDeadLetter {
+    /// Its own id in the stream of dead letters.
+    pub(super) letter_id: EntryId,
     pub(crate) id: EntryId,
     pub(crate) attempts: u32,
     pub(crate) error: String,
@@ -30,6 +32,7 @@ impl StoredDeadLetter {
     fn parse(entry: &Event) -> Result<Self> {
         let field = |name| Bytes::copy_from_slice(entry.get(name).unwrap_or_default());
         Ok(Self {
+            letter_id: entry.entry(),
             id: Value::Bytes(field("entry")).entry_id()?,
             attempts: Value::Bytes(field("attempts")).count()?.try_into().unwrap_or(u32::MAX),
             error: Value::Bytes(field("error")).text()?,
@@ -51,7 +54,10 @@ impl LiveStream {
     }
 }
 
-fn pages_of(live: LiveStream, key: String) -> impl Stream<Item = Result<Vec<StoredDeadLetter>>> + Send {
+pub(super) fn pages_of(
+    live: LiveStream,
+    key: String,
+) -> impl Stream<Item = Result<Vec<StoredDeadLetter>>> + Send {
     stream::try_unfold(Some((EntryId::MIN, SMALL_PAGE)), move |next_page| {
         let (live, key) = (live.clone(), key.clone());
         async move {

@@ -24,6 +24,7 @@ impl LiveStream {
     pub(crate) async fn save_entity_snapshot(
         &self,
         epoch: &Epoch,
+        erasure_generation: u64,
         name: &str,
         snapshot: &[u8],
     ) -> Result<()> {
@@ -31,6 +32,10 @@ impl LiveStream {
             return Err(error!(Invalid, "a snapshot of {} bytes is past the limit of 1 MiB", snapshot.len()));
         }
         let save = self.script(&SAVE, ["snapshots", "keys"].map(|suffix| self.keys.state_key(suffix)));
-        self.call(save.arg(epoch.as_str()).arg(name).arg(snapshot).arg(MAX_TOTAL_BYTES)).await.map(drop)
+        self.call(
+            save.arg(epoch.as_str()).arg(name).arg(snapshot).arg(MAX_TOTAL_BYTES).arg(erasure_generation),
+        )
+        .await
+        .map(drop)
     }
 }

@@ -207,7 +207,7 @@ fn unpack_ids(packed_ids: &[u8]) -> Vec<EntryId> {
 }
 
 /// Returns the ids that a stored head and its record of older ids list, and the ranges that hold the key's other events.
-fn unpack(head: &[u8], older: Option<&[u8]>) -> Option<(Vec<EntryId>, Vec<IdRange>)> {
+pub(super) fn unpack(head: &[u8], older: Option<&[u8]>) -> Option<(Vec<EntryId>, Vec<IdRange>)> {
     let space = head.iter().position(|&byte| byte == b' ')?;
     let (&flag, packed_ids) = head[space + 1..].split_first()?;
     let mut ids = unpack_ids(packed_ids);

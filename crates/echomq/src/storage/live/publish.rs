@@ -10,7 +10,7 @@ use super::state::{AcceptedGapsNote, LiveState};
 use super::stream::LiveStream;
 use crate::model::error::Result;
 use crate::model::format::Needs;
-use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, Repair};
+use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, ErasureMark, Repair};
 use crate::model::id::{EntryId, EventId};
 use crate::model::policy::Policy;
 use crate::valkey::Script;
@@ -22,7 +22,7 @@ static PUBLISH: Script = Script::allow_oom(&[
     lua::BACKLOG,
     include_str!("lua/publish.lua"),
 ]);
-static NOTE_ACCEPTED: Script = Script::allow_oom(&[include_str!("lua/note_accepted_gaps.lua")]);
+static WRITE_NOTE: Script = Script::allow_oom(&[include_str!("lua/write_note.lua")]);
 
 /// What a volume holds as of one commit. [`LiveState`] explains the fields that it has too.
 pub(crate) struct Publication<'a> {
@@ -41,6 +41,7 @@ pub(crate) struct Publication<'a> {
     pub(crate) absent_through: EntryId,
     pub(crate) last_repair: Option<Repair>,
     pub(crate) totals: ArchiveTotals,
+    pub(crate) erasure: ErasureMark,
 }
 
 impl Publication<'_> {
@@ -57,6 +58,10 @@ impl Publication<'_> {
         meta_fields.extend(format_fields(self.needs));
         if let Some(policy) = self.policy {
             meta_fields.insert("policy", policy_to_json(policy)?);
+        }
+        if self.erasure.generation > 0 {
+            meta_fields.insert("erasure", self.erasure.generation.to_string());
+            meta_fields.insert("erased_through", self.erasure.through.to_string());
         }
         if let Some(id) = self.last_archived {
             // Scripts compare the entry id, and readers want the branded form.
@@ -90,6 +95,13 @@ impl LiveStream {
 
     /// Tells the server how many gaps are accepted, so that a scrape need not ask the store.
     pub(crate) async fn note_accepted_gaps(&self, note: &AcceptedGapsNote) -> Result<()> {
-        self.call(self.script(&NOTE_ACCEPTED, []).arg(to_json(note)?)).await.map(drop)
+        self.call(self.script(&WRITE_NOTE, []).arg("accepted").arg(to_json(note)?)).await.map(drop)
+    }
+
+    /// Tells the server as of which commit there is a table, so that an idle stream costs no request to the store.
+    pub(crate) async fn note_table(&self, commit: Option<CommitNumber>) -> Result<()> {
+        self.call(self.script(&WRITE_NOTE, []).arg("table").arg(commit.map(CommitNumber::get)))
+            .await
+            .map(drop)
     }
 }

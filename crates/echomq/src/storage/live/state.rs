@@ -15,7 +15,7 @@ use super::lua;
 use super::stream::LiveStream;
 use crate::model::error::{Result, error};
 use crate::model::format::Needs;
-use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, GapTotals};
+use crate::model::history::{ArchiveTotals, CommitNumber, Epoch, ErasureMark, GapTotals};
 use crate::model::id::{EntryId, EventId};
 use crate::model::policy::Policy;
 use crate::model::policy::stored::StoredPolicy;
@@ -93,6 +93,14 @@ pub(crate) struct LiveState {
     pub(crate) totals: Option<ArchiveTotals>,
     /// What is known of the gaps that have been accepted (`accepted`).
     pub(crate) accepted_gaps: Option<AcceptedGapsNote>,
+    /// The commit as of which the Iceberg table was last brought up to date (`table`).
+    pub(crate) table_commit: Option<CommitNumber>,
+    /// The volume's erasures as of the published commit (`erasure` and `erased_through`).
+    pub(crate) erasure: ErasureMark,
+    /// The last generation whose events this server no longer gives to anyone (`erasure_cleared`).
+    pub(crate) cleared_generation: u64,
+    /// No entry through this id is left in the stream's memory, even as a deleted one (`freed_through`).
+    pub(crate) freed_through: EntryId,
     /// Whether a tail reader is at work (`tail_until`). It may hold events that have left the server, and that it
     /// has yet to commit. Those look like a gap, so whoever finds one must wait for its next commit.
     pub(crate) has_tail_reader: bool,
@@ -297,6 +305,11 @@ impl LiveState {
         let totals: Option<ArchiveTotals> = meta.take("totals").maybe(parse_json)?;
         self.totals = totals.filter(|totals| totals.commit == self.published_commit);
         self.accepted_gaps = meta.take("accepted").maybe(parse_json)?;
+        self.table_commit = meta.take("table").maybe(Value::count)?.map(CommitNumber::new);
+        self.erasure = ErasureMark {
+            generation: meta.take("erasure").count()?,
+            through: meta.take("erased_through").maybe(Value::entry_id)?.unwrap_or_default(),
+        };
         let hidden = meta.take("hidden").maybe(Value::text)?;
         self.has_hidden = hidden.is_some();
         self.has_unsaved_hidden = hidden.is_some_and(|state| state == "changed");
@@ -309,6 +322,8 @@ impl LiveState {
 
         self.accounted_entries = meta.take("accounted").count()?;
         self.absent_through = meta.take("absent").maybe(Value::entry_id)?.unwrap_or_default();
+        self.cleared_generation = meta.take("erasure_cleared").count()?;
+        self.freed_through = meta.take("freed_through").maybe(Value::entry_id)?.unwrap_or_default();
         self.trimmed_by_us = meta.take("ours").count()?;
         self.has_tail_reader = meta.take("tail_until").count()? > self.now_ms;
         self.oldest_deleted = meta.take("unsettled").maybe(Value::entry_id)?;

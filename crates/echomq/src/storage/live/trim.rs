@@ -25,6 +25,7 @@ static TRIM: Script = Script::allow_oom(&[
     lua::TRIM_BOUNDS,
     lua::SIZE_ESTIMATE,
     lua::TRIM_INPUTS,
+    lua::ERASED_ENTRIES,
     include_str!("lua/trim.lua"),
 ]);
 static PREVIEW_TRIM: Script = Script::allow_oom(&[

@@ -69,12 +69,14 @@ pub(super) async fn compare(
             .await?;
         read_through = page.covers_through(last_archived);
 
+        // A replica that was behind may still have events that the archive has since erased.
+        let erased = volume.erased_among(manifest, page.events.iter().map(Event::entry).collect()).await?;
         for entry in page.events {
             let search = archive.advance_to(&entry).await?;
             if search.skipped_others {
                 differences.server_lacks_after.get_or_insert(matched_through);
             }
-            if search.found {
+            if search.found || erased.contains(&entry.entry()) {
                 matched_through = entry.entry();
                 differences.matched_count += 1;
                 continue;

@@ -13,6 +13,7 @@ mod claim;
 mod compare;
 mod cursors;
 mod detach;
+mod erasure;
 mod forgotten_positions;
 mod history;
 mod marker;
@@ -36,6 +37,7 @@ pub(crate) use attach::attach;
 pub(crate) use catalog::{Catalog, META_KEYS, stream_at};
 pub(crate) use cursors::{check_cursor_is_of_history, list_cursors, load_cursor};
 pub(crate) use detach::detach;
+pub(crate) use erasure::{clear_erased, erased_among};
 pub(crate) use forgotten_positions::restore_forgotten_positions;
 pub(crate) use history::earlier_history;
 pub(crate) use observe::{
@@ -44,7 +46,8 @@ pub(crate) use observe::{
 pub(crate) use patterns::{reconcile_patterns, set_pattern_policy};
 pub(crate) use policy::{AbsentStream, apply_patterns, policy_in_force, set_policy};
 pub(crate) use positions::{
-    save_hidden_of_gone_key, save_positions, save_positions_after_change, save_positions_if_moved,
+    erase_saved_state, save_hidden_of_gone_key, save_positions, save_positions_after_change,
+    save_positions_if_moved,
 };
 pub(crate) use publish::publish;
 pub(crate) use reconcile::{

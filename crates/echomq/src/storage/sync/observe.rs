@@ -247,7 +247,8 @@ fn cached_view(
         }
         _ => false,
     };
-    good_enough.then(|| StorageView::new(live_state.clone(), manifest, status))
+    let view = good_enough.then(|| StorageView::new(live_state.clone(), manifest, status));
+    view.filter(|view| !view.misses_erasure())
 }
 
 /// Returns how many live entries are not in the archive. They are read only if no count tells.

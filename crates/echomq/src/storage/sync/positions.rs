@@ -10,7 +10,7 @@ use super::stream_storage::StreamStorage;
 use super::view::StorageView;
 use crate::model::error::Result;
 use crate::model::positions::Positions;
-use crate::model::retry::Retry;
+use crate::model::retry::{Retry, too_busy};
 use crate::model::tasks::lock;
 use crate::storage::archive::{PositionCopies, seal};
 use crate::storage::live::MAX_SAVED_HIDDEN;
@@ -103,6 +103,11 @@ pub(crate) async fn save_hidden_of_gone_key(storage: &StreamStorage, view: &Stor
         let saved = volume.load_listed_positions(manifest, &listed).await?;
         let mut positions = saved.map(|saved| saved.positions).unwrap_or_default();
         positions.hidden.extend(live.newest_hidden(manifest.last_archived_id(), MAX_SAVED_HIDDEN).await?);
+        for group in positions.groups.values_mut() {
+            let erased =
+                volume.erased_among(manifest, group.dead.iter().map(|letter| letter.id).collect()).await?;
+            group.dead.retain(|letter| !erased.contains(&letter.id));
+        }
         if volume
             .create_positions(manifest, &listed, &positions.clamped_to(manifest.last_archived_id()))
             .await?
@@ -111,6 +116,25 @@ pub(crate) async fn save_hidden_of_gone_key(storage: &StreamStorage, view: &Stor
         }
         retry.after_lost_race().await?;
     }
+}
+
+/// Deletes folds' snapshots and the saved positions, whose error texts may quote erased events.
+/// The server must have been cleared, since the positions are first saved from it again.
+pub(crate) async fn erase_saved_state(storage: &StreamStorage, view: &StorageView) -> Result<()> {
+    let volume = storage.volume_for(&view.live_state)?;
+    let listed = volume.list_positions(&view.manifest).await?;
+    if listed.newest_number() > 0 {
+        if view.is_gone() {
+            save_hidden_of_gone_key(storage, view).await?;
+        } else {
+            save_positions(storage).await?;
+        }
+        // If the tiers have just left their sync, nothing was saved, and the old copies are all that there is.
+        if volume.list_positions(&view.manifest).await?.newest_number() == listed.newest_number() {
+            return Err(too_busy());
+        }
+    }
+    volume.delete_saved_state(&view.manifest, &listed).await
 }
 
 /// Returns `None` unless the tiers are in sync.

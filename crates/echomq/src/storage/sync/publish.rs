@@ -40,6 +40,7 @@ pub(super) async fn publish_moved(
         absent_through: manifest.absent_through,
         last_repair: manifest.last_repair,
         totals: manifest.totals(),
+        erasure: manifest.erasures.mark,
     };
     let published = storage.live.pinned_to(seen.connection).publish(seen, &publication).await?;
     CrashPoint::CommitPublished.reach();

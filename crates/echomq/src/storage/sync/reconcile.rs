@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::claim::{claim_epoch, commit_claim};
+use super::erasure::{clear_erased, has_erased_events};
 use super::forgotten_positions::restore_forgotten_positions;
 use super::marker::restore_marker;
 use super::observe::observe_for_reconciling;
@@ -42,6 +45,25 @@ enum GoneKey {
 }
 
 async fn reconcile_with(storage: &StreamStorage, gone_key: GoneKey) -> Result<StorageView> {
+    let mut retry = Retry::for_race();
+    loop {
+        // Both futures are boxed, since every caller's would otherwise nest past what the compiler allows.
+        let view = reconcile_commits(storage, gone_key).boxed().await?;
+        if view.status != SyncStatus::InSync
+            || storage.live.connector.is_offline()
+            || !has_erased_events(&view)
+        {
+            return Ok(view);
+        }
+        match clear_erased(storage, &view).boxed().await {
+            Err(error) if storage.own_volume()?.is_plan_outdated(&view.manifest, &error) => {}
+            cleared => cleared?,
+        }
+        retry.again_at_once()?;
+    }
+}
+
+async fn reconcile_commits(storage: &StreamStorage, gone_key: GoneKey) -> Result<StorageView> {
     let mut retry = Retry::for_race();
     let mut waited_for_rival = false;
     loop {

@@ -5,7 +5,7 @@
 use super::stream_storage::StreamStorage;
 use crate::model::error::Result;
 use crate::model::retry::Retry;
-use crate::storage::archive::Change;
+use crate::storage::archive::{Change, Manifest};
 use crate::storage::live::LiveState;
 
 /// Removes the stream, and leaves its segments in the store. Returns false if there was nothing to remove.
@@ -32,6 +32,9 @@ pub(crate) async fn purge_stream(storage: &StreamStorage) -> Result<bool> {
         if let Some(history) = remove_once(storage, &live_state).await? {
             if history == History::OfAnotherServer {
                 files.clear();
+            } else {
+                volume.delete_half_written_files().await?;
+                volume.forget_cached(&Manifest::default()).await?;
             }
             for file in &files {
                 volume.store.delete(file).await?;
@@ -82,5 +85,8 @@ async fn end_history(storage: &StreamStorage, live_state: &LiveState) -> Result<
         return Ok(Some(History::OfAnotherServer));
     }
     let ended = volume.commit(&manifest, vec![Change::End]).await?;
+    if ended.is_some() && manifest.keeps_table() {
+        volume.delete_table().await?;
+    }
     Ok(ended.map(|_| History::Ended))
 }

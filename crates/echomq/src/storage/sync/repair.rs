@@ -14,7 +14,7 @@ use crate::model::error::Result;
 use crate::model::event::Event;
 use crate::model::id::{EntryId, Gap, GapCause};
 use crate::model::tasks::blocking;
-use crate::storage::archive::{Change, Encoder, Manifest, Volume};
+use crate::storage::archive::{Change, Encoder, FieldsSeen, Manifest, Schema, Volume};
 
 /// Returns the manifest to publish, or `None` if the caller must observe the tiers again.
 pub(super) async fn repair(storage: &StreamStorage, view: &StorageView) -> Result<Option<Arc<Manifest>>> {
@@ -80,7 +80,9 @@ async fn set_aside(
         return Ok(Vec::new());
     };
     let gap = Gap::new(first.entry().before(), last.entry(), Some(strays.len() as u64), GapCause::SetAside);
-    let encoded = blocking(move || Encoder::encode(&strays, None)).await??;
+    let mut fields = FieldsSeen::default();
+    fields.add_names_of(&strays);
+    let encoded = blocking(move || Encoder::encode(&strays, Schema::new(&fields, None, None))).await??;
     let segment = volume.set_aside(manifest, &encoded).await?;
     tracing::warn!(stream = %storage.name(), file = volume.url_of(&segment.file), "{gap}");
     Ok(vec![Change::SetAside(segment), Change::Gap(gap)])

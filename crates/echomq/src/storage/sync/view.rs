@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::status::SyncStatus;
+use crate::model::history::ErasureMark;
 use crate::model::id::EntryId;
 use crate::model::policy::Policy;
 use crate::storage::archive::Manifest;
@@ -43,6 +44,18 @@ impl StorageView {
     /// For a stream whose key has been lost, returns whether that was by something other than a wipe.
     pub(super) fn has_outlived_its_key(&self) -> bool {
         self.live_state.meta_epoch.is_some() || self.manifest.is_closed
+    }
+
+    /// Returns the latest erasure that either tier knows of.
+    pub(crate) fn erasure(&self) -> ErasureMark {
+        let (on_server, in_store) = (self.live_state.erasure, self.manifest.erasures.mark);
+        if on_server.generation > in_store.generation { on_server } else { in_store }
+    }
+
+    /// Returns whether the manifest lacks an erasure, and so may lead to cached copies of its events.
+    pub(crate) fn misses_erasure(&self) -> bool {
+        self.live_state.erasure.generation > self.manifest.erasures.mark.generation
+            && self.live_state.published_commit > self.manifest.commit
     }
 
     /// Returns the greatest id that either tier has seen.

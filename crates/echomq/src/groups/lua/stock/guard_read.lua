@@ -4,7 +4,8 @@
 -- it at the top, where that read finds nothing. unpark.lua, which follows the read, puts it back.
 --
 -- It returns what comes first: "reconcile", "released", "backlog", "live", or "refused" if the group is ordered by
--- key. Then come the stream's top, the backlog's first range, and 1 if any event is hidden. If it reads entries itself, it returns that list and then those.
+-- key. Then come the stream's top, the backlog's first range, 1 if any event is hidden, and the generation of the last
+-- erasure. If it reads entries itself, it returns that list and then those.
 
 -- This is 0 if a command follows that reads them.
 local entries_to_read = ARGV[3]
@@ -62,7 +63,8 @@ if stream.meta.store and not read_order_field() and redis.call('HSET', keys.memb
   redis.call('SADD', keys.key_set, unpack(KEYS, FIRST_GROUP_KEY))
 end
 local comes_first = find_what_comes_first()
-local status = { comes_first, stream.top, redis.call('LINDEX', keys.backlog, 0), stream.meta.hidden and 1 or 0 }
+local first_backlog_range = redis.call('LINDEX', keys.backlog, 0)
+local status = { comes_first, stream.top, first_backlog_range, stream.meta.hidden and 1 or 0, stream.meta.erasure or 0 }
 
 if entries_to_read == '0' then
   if comes_first ~= 'live' then

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use arrow_array::{Array, RecordBatch, StringArray};
+use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, StringArray};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::layout::{BRAND_COLUMN, DECODED_COLUMNS, column_name};
+use super::layout::{BRAND_COLUMN, column_name, wire_name_of};
 use crate::model::error::Result;
 use crate::model::event::{Event, PageBuilder, Span};
 use crate::model::id::{BrandedId, EntryId, EventId, Snowflake};
@@ -17,9 +17,13 @@ use crate::storage::archive::selection::{Filter, Scan};
 
 const BRANDED_ID_BYTES: usize = 14;
 
-/// Lays the rows that a scan wants out as one page.
-pub(super) fn rows_to_events(batch: &RecordBatch, scan: &Scan) -> Option<Result<Vec<Event>>> {
-    let columns = Columns::of(batch)?;
+/// Lays the rows that a scan wants out as one page. `fields` names the columns that follow the fixed ones.
+pub(super) fn rows_to_events(
+    batch: &RecordBatch,
+    fields: &[&str],
+    scan: &Scan,
+) -> Option<Result<Vec<Event>>> {
+    let columns = Columns::of(batch, fields)?;
     let rows: Vec<_> = (0..batch.num_rows()).filter(|&row| columns.may_match(row, scan)).collect();
 
     let mut writer = PageWriter::new(&columns, rows.len(), batch.num_rows());
@@ -31,29 +35,37 @@ pub(super) fn rows_to_events(batch: &RecordBatch, scan: &Scan) -> Option<Result<
     Some(writer.page.finish(writer.buffer.into()))
 }
 
+/// Returns a column of exact values as bytes, whether it holds text or not. This copies nothing.
+pub(super) fn exact_values(column: &ArrayRef) -> Option<BinaryArray> {
+    column.as_string_opt().cloned().map(BinaryArray::from).or_else(|| column.as_binary_opt().cloned())
+}
+
 /// The columns that were read, by their types.
 struct Columns<'a> {
     ms: &'a [u64],
     sequences: &'a [u64],
     shapes: &'a StringArray,
     extras: &'a StringArray,
-    fields: Vec<&'a StringArray>,
+    fields: Vec<BinaryArray>,
     field_index_by_name: HashMap<&'a [u8], usize>,
 }
 
 impl<'a> Columns<'a> {
-    fn of(batch: &'a RecordBatch) -> Option<Self> {
+    fn of(batch: &'a RecordBatch, field_names: &[&'a str]) -> Option<Self> {
         let [ms, sequences, shapes, extras, fields @ ..] = batch.columns() else {
             return None;
         };
-        let field_names = batch.schema_ref().fields().iter().skip(DECODED_COLUMNS.len());
         Some(Self {
             ms: ms.as_primitive_opt::<UInt64Type>()?.values(),
             sequences: sequences.as_primitive_opt::<UInt64Type>()?.values(),
             shapes: shapes.as_string_opt()?,
             extras: extras.as_string_opt()?,
-            fields: fields.iter().map(|column| column.as_string_opt()).collect::<Option<_>>()?,
-            field_index_by_name: field_names.map(|field| field.name().as_bytes()).zip(0..).collect(),
+            fields: fields.iter().map(exact_values).collect::<Option<_>>()?,
+            field_index_by_name: field_names
+                .iter()
+                .map(|name| name.as_bytes())
+                .zip(0..fields.len())
+                .collect(),
         })
     }
 
@@ -74,9 +86,16 @@ impl<'a> Columns<'a> {
             Filter::Key { .. } if self.extras.is_valid(row) => true,
             Filter::Key { field, key } => {
                 let key_column = self.field_index_by_name.get(field.as_bytes());
-                key_column.is_some_and(|&column| self.fields[column].value(row).as_bytes() == &**key)
+                key_column.is_some_and(|&column| self.value(column, row) == &**key)
             }
         }
+    }
+
+    /// A shape names a column that is NULL only where the value is JSON's `null`.
+    #[inline]
+    fn value(&self, column: usize, row: usize) -> &[u8] {
+        let values = &self.fields[column];
+        if values.is_null(row) { b"null" } else { values.value(row) }
     }
 }
 
@@ -128,7 +147,8 @@ fn parse_shape(text: &str, columns: &Columns<'_>, buffer: &mut Vec<u8>) -> Optio
     let source_of = |item: Option<String>| match item.as_deref() {
         None => PairSource::Extra,
         Some(BRAND_COLUMN) => PairSource::Brand { name: Span::push(buffer, b"id") },
-        Some(wire_name) => {
+        Some(item) => {
+            let wire_name = wire_name_of(item);
             let name = Span::push(buffer, wire_name.as_bytes());
             match columns.field_index_by_name.get(column_name(wire_name.as_bytes())) {
                 Some(&column) => PairSource::Column { name, column },
@@ -201,9 +221,9 @@ impl<'a> PageWriter<'a> {
 
     #[inline]
     fn value(&mut self, column: usize, row: usize) -> Span {
-        let values = self.columns.fields[column];
-        let Some(column_starts) = &self.column_starts else {
-            return Span::push(&mut self.buffer, values.value(row).as_bytes());
+        let values = &self.columns.fields[column];
+        let Some(column_starts) = self.column_starts.as_ref().filter(|_| values.is_valid(row)) else {
+            return Span::push(&mut self.buffer, self.columns.value(column, row));
         };
         let start = column_starts[column];
         let offsets = values.value_offsets();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
-use super::{EncodedSegment, Encoder, Footer};
+use super::{EncodedSegment, Footer};
 use crate::model::error::ErrorKind;
 use crate::model::fuzzing::{damaged, fuzz};
 use crate::model::testing::events;
@@ -18,7 +18,7 @@ const METADATA_WORDS: &str = "\0|\x01|\x02|\x15|\x16|\x18|\x19|\x1c|\x7f|_ms|_se
 const INDEX_WORDS: &str = r#"null|true|[|]|{|}|,|"|first|last|rows|offset|length"#;
 
 fn segment() -> EncodedSegment {
-    Encoder::encode(&events([(1, "a"), (2, "b"), (3, "a")]), Some("key")).unwrap()
+    super::tests::encode(&events([(1, "a"), (2, "b"), (3, "a")]), crate::Policy::archive().key_field("key"))
 }
 
 fn metadata_of(segment: &EncodedSegment) -> Vec<u8> {
@@ -62,6 +62,7 @@ fn check_footer(segment: &EncodedSegment, bytes: &Bytes) -> TestCaseResult {
         filters.iter().flatten().for_each(|filter| _ = filter.check("a"));
     }
     for (index, row_group) in footer.row_groups.iter().enumerate() {
+        footer.may_match(index, &"key>a".parse().unwrap());
         let Ok(bytes) = row_group.part.cut_from(&segment.bytes, 0) else { continue };
         match footer.decode(index, bytes, &Scan::everything()) {
             Ok(events) => prop_assert!(events.len() as u64 <= row_group.rows),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::error::{Result, error};
 use crate::model::format::UnknownFields;
-use crate::model::id::{EntryId, EventId};
+use crate::model::id::{EntryId, EventId, IdRange};
 use crate::storage::archive::selection::Stretch;
 
 /// A segment as its commit describes it.
@@ -30,14 +30,29 @@ pub(crate) struct Segment {
     /// The size of its events' names and values. The first release does not record this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) decoded_bytes: Option<u64>,
+    /// This is there if it is laid out by the volume's column registry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) registered: Option<RegisteredColumns>,
     #[serde(flatten)]
     pub(crate) unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RegisteredColumns {
+    /// The ids of the typed columns that it has.
+    pub(crate) typed: Vec<u32>,
+    /// The id of each column that is NULL for values which do not fit it, and how many those are.
+    pub(crate) misfits: Vec<(u32, u64)>,
 }
 
 impl Segment {
     /// Returns the time from which the age of its newest event counts.
     pub(crate) fn newest_ms(&self) -> u64 {
         self.archived_early_ms.unwrap_or(self.last.entry().ms())
+    }
+
+    pub(crate) fn range(&self) -> IdRange {
+        IdRange::new(self.first.entry().before(), self.last.entry())
     }
 
     pub(crate) fn stretch(&self) -> Stretch {
@@ -58,6 +73,7 @@ impl Segment {
             blooms: None,
             archived_early_ms: None,
             decoded_bytes: Some(bytes),
+            registered: None,
             unknown: UnknownFields::new(),
         }
     }
@@ -103,6 +119,9 @@ pub(crate) struct RowGroup {
     /// Whether some key in it is outside the key column, and so outside its bloom filter.
     #[serde(rename = "loose_keys")]
     pub(crate) has_keys_outside_column: bool,
+    /// Whether some typed column lacks a value that did not fit it, which its statistics then leave out.
+    #[serde(default, rename = "misfits", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_misfits: bool,
 }
 
 impl RowGroup {

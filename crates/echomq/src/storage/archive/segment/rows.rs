@@ -1,14 +1,21 @@
 //! Lays events out as the columns of one row group. `layout.rs` describes those columns.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow_array::builder::{ArrayBuilder, StringBuilder};
-use arrow_array::{ArrayRef, RecordBatch, TimestampMillisecondArray, UInt64Array};
+use arrow_array::builder::{ArrayBuilder, BinaryBuilder, StringBuilder};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array};
+use arrow_schema::Field;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::layout::{
-    BRAND_COLUMN, FIXED_COLUMNS, FieldColumns, MAX_ROW_GROUP_ROWS, NEVER_NULL_COLUMNS, column_name,
+    BRAND_COLUMN, FIXED_COLUMNS, MAX_ROW_GROUP_ROWS, NEVER_NULL_COLUMNS, SIGNED_SEQUENCE_COLUMN,
+    SIGNED_SEQUENCE_ID, column_name, field_pairs, name_in_shape,
 };
+use super::schema::Schema;
+use super::typed::TypedColumnBuilder;
+use crate::model::column_type::ColumnType;
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
 use crate::model::id::{BrandedId, EntryId};
@@ -26,16 +33,11 @@ pub(super) fn encoding_failed(cause: impl std::error::Error + Send + Sync + 'sta
     cannot_encode(&cause).caused_by(cause)
 }
 
-/// Returns an entry's pairs without its branded id, which has a column of its own.
-pub(super) fn field_pairs(event: &Event) -> impl Iterator<Item = (&[u8], &[u8])> {
-    event.wire_fields().skip(event.id().branded().is_some().into())
-}
-
 pub(super) struct Pair<'a> {
     name: &'a [u8],
     value: &'a [u8],
-    /// The value again, if it is UTF-8. Only such a value can go in a column.
-    text: Option<&'a str>,
+    /// Whether the value is UTF-8. Any other can go only in a binary column.
+    is_text: bool,
 }
 
 impl Pair<'_> {
@@ -58,22 +60,27 @@ struct PairPlace {
     is_text: bool,
     /// With no column, the pair goes in `_extra`.
     column: Option<usize>,
+    /// The id of the registered column that it would go in, were its value text.
+    missed_column: Option<u32>,
 }
 
 impl Shape {
-    fn of(branded: bool, pairs: &[Pair<'_>], columns: &FieldColumns) -> Self {
-        let mut is_used = vec![false; columns.names.len()];
+    fn of(branded: bool, pairs: &[Pair<'_>], schema: &Schema) -> Self {
+        let mut is_used = vec![false; schema.exact.len()];
         let mut items = Vec::from_iter(branded.then_some(Some(BRAND_COLUMN)));
         let mut places = Vec::with_capacity(pairs.len());
         for pair in pairs {
             // An entry may repeat a name, and only the first of those pairs can have the column.
-            let column =
-                columns.index_of(pair.name).filter(|&column| pair.text.is_some() && !is_used[column]);
+            let free_column = schema.index_of(pair.name).filter(|&column| !is_used[column]);
+            let column = free_column
+                .filter(|&column| pair.is_text || schema.exact[column].column_type == ColumnType::Binary);
             if let Some(column) = column {
                 is_used[column] = true;
             }
-            items.push(column.and(str::from_utf8(pair.name).ok()));
-            places.push(PairPlace { name: pair.name.to_vec(), is_text: pair.text.is_some(), column });
+            let missed_column =
+                free_column.filter(|_| column.is_none()).map(|column| schema.exact[column].id);
+            items.push(column.and(str::from_utf8(pair.name).ok().map(name_in_shape)));
+            places.push(PairPlace { name: pair.name.to_vec(), is_text: pair.is_text, column, missed_column });
         }
         let unused_columns = (0..is_used.len()).filter(|&column| !is_used[column]).collect();
         Self { branded, pairs: places, unused_columns, json: serde_json::json!(items).to_string() }
@@ -81,22 +88,25 @@ impl Shape {
 
     fn fits(&self, branded: bool, pairs: &[Pair<'_>]) -> bool {
         let planned = self.pairs.iter().map(|place| (&place.name[..], place.is_text));
-        self.branded == branded && planned.eq(pairs.iter().map(|pair| (pair.name, pair.text.is_some())))
+        self.branded == branded && planned.eq(pairs.iter().map(|pair| (pair.name, pair.is_text)))
     }
 }
 
 pub(super) struct RowGroupBuilder {
-    columns: FieldColumns,
-    key_field: Option<String>,
+    pub(super) schema: Schema,
+    /// How many values of the whole segment have not fitted, by the id of their column.
+    pub(super) misfits: BTreeMap<u32, u64>,
     last_shape: Option<Shape>,
 
     ids: Vec<EntryId>,
     brands: StringBuilder,
     shapes: StringBuilder,
     extras: StringBuilder,
-    values: Vec<StringBuilder>,
+    values: Vec<BinaryBuilder>,
+    typed: Vec<TypedColumnBuilder>,
     bytes: usize,
     has_keys_outside_column: bool,
+    has_misfits: bool,
 }
 
 pub(super) struct Rows {
@@ -104,14 +114,16 @@ pub(super) struct Rows {
     pub(super) first: EntryId,
     pub(super) last: EntryId,
     pub(super) has_keys_outside_column: bool,
+    pub(super) has_misfits: bool,
 }
 
 impl RowGroupBuilder {
-    pub(super) fn new(columns: FieldColumns, key_field: Option<String>) -> Self {
+    pub(super) fn new(schema: Schema) -> Self {
         Self {
-            values: columns.names.iter().map(|_| StringBuilder::new()).collect(),
-            columns,
-            key_field,
+            values: schema.exact.iter().map(|_| BinaryBuilder::new()).collect(),
+            typed: schema.typed.iter().map(TypedColumnBuilder::new).collect(),
+            schema,
+            misfits: BTreeMap::new(),
             last_shape: None,
             ids: Vec::new(),
             brands: StringBuilder::new(),
@@ -119,6 +131,7 @@ impl RowGroupBuilder {
             extras: StringBuilder::new(),
             bytes: 0,
             has_keys_outside_column: false,
+            has_misfits: false,
         }
     }
 
@@ -132,7 +145,7 @@ impl RowGroupBuilder {
         pairs.extend(field_pairs(event).map(|(name, value)| Pair {
             name,
             value,
-            text: str::from_utf8(value).ok(),
+            is_text: str::from_utf8(value).is_ok(),
         }));
         let bytes: usize = pairs.iter().map(|pair| pair.size() + OVERHEAD_BYTES_PER_PAIR).sum();
         if bytes > MAX_ENTRY_BYTES {
@@ -140,25 +153,42 @@ impl RowGroupBuilder {
         }
 
         let brand = event.id().branded().map(BrandedId::to_bytes);
-        self.push_pairs(brand.is_some(), pairs);
+        self.push_pairs(event, pairs);
+        for (builder, column) in self.typed.iter_mut().zip(&self.schema.typed) {
+            if !builder.push(event) {
+                *self.misfits.entry(column.id).or_default() += 1;
+                self.has_misfits = true;
+            }
+        }
         self.brands.append_option(brand.as_ref().and_then(|text| str::from_utf8(text).ok()));
         self.ids.push(event.entry());
         self.bytes += bytes;
         Ok(())
     }
 
-    fn push_pairs(&mut self, branded: bool, pairs: &[Pair<'_>]) {
+    fn push_pairs(&mut self, event: &Event, pairs: &[Pair<'_>]) {
+        let branded = event.id().branded().is_some();
         self.last_shape.take_if(|shape| !shape.fits(branded, pairs));
-        let shape = self.last_shape.get_or_insert_with(|| Shape::of(branded, pairs, &self.columns));
+        let shape = self.last_shape.get_or_insert_with(|| Shape::of(branded, pairs, &self.schema));
 
         let mut extras = Vec::new();
         for (pair, place) in pairs.iter().zip(&shape.pairs) {
             if let Some(column) = place.column {
-                self.values[column].append_option(pair.text);
+                // The shape says that the entry has this pair, so a NULL in its column can only stand for JSON's.
+                let is_json_null = self.schema.is_registered
+                    && pair.value == b"null"
+                    && event.value_at(&self.schema.exact[column].field).is_none();
+                self.values[column].append_option((!is_json_null).then_some(pair.value));
                 continue;
             }
-            let is_key =
-                self.key_field.as_ref().is_some_and(|field| field.as_bytes() == column_name(pair.name));
+            if let Some(id) = place.missed_column {
+                *self.misfits.entry(id).or_default() += 1;
+            }
+            let is_key = self
+                .schema
+                .key_field
+                .as_ref()
+                .is_some_and(|field| field.as_bytes() == column_name(pair.name));
             self.has_keys_outside_column |= is_key;
             extras.push([BASE64_STANDARD.encode(pair.name), BASE64_STANDARD.encode(pair.value)]);
         }
@@ -174,6 +204,15 @@ impl RowGroupBuilder {
         let (Some(&first), Some(&last)) = (self.ids.first(), self.ids.last()) else {
             return Ok(None);
         };
+        let batch = self.take_batch()?;
+        self.ids.clear();
+        self.bytes = 0;
+        let has_keys_outside_column = std::mem::take(&mut self.has_keys_outside_column);
+        let has_misfits = std::mem::take(&mut self.has_misfits);
+        Ok(Some(Rows { batch, first, last, has_keys_outside_column, has_misfits }))
+    }
+
+    fn take_batch(&mut self) -> Result<RecordBatch> {
         // An id beyond the year 9999 is no time that an SQL engine could show, so it gets a null.
         let times = self.ids.iter().map(|id| id.time().map(|_| id.ms() as i64));
         let mut arrays: Vec<ArrayRef> = vec![
@@ -181,18 +220,36 @@ impl RowGroupBuilder {
             Arc::new(UInt64Array::from_iter_values(self.ids.iter().map(|id| id.ms()))),
             Arc::new(UInt64Array::from_iter_values(self.ids.iter().map(|id| id.seq()))),
         ];
-        let text_columns =
-            [&mut self.brands, &mut self.shapes, &mut self.extras].into_iter().chain(&mut self.values);
-        arrays.extend(text_columns.map(ArrayBuilder::finish));
+        arrays.extend([&mut self.brands, &mut self.shapes, &mut self.extras].map(ArrayBuilder::finish));
+        for (values, column) in self.values.iter_mut().zip(&self.schema.exact) {
+            arrays.push(match column.column_type {
+                ColumnType::Binary => Arc::new(values.finish()),
+                _ => Arc::new(StringArray::try_from_binary(values.finish()).map_err(encoding_failed)?),
+            });
+        }
+        arrays.extend(self.typed.iter_mut().map(TypedColumnBuilder::finish));
+        if self.schema.is_registered {
+            arrays.push(Arc::new(Int64Array::from_iter(
+                self.ids.iter().map(|id| i64::try_from(id.seq()).ok()),
+            )));
+        }
 
-        let names = FIXED_COLUMNS.into_iter().chain(self.columns.names.iter().map(String::as_str));
-        let columns =
-            names.zip(arrays).map(|(name, array)| (name, array, !NEVER_NULL_COLUMNS.contains(&name)));
-        let batch = RecordBatch::try_from_iter_with_nullable(columns).map_err(encoding_failed)?;
+        let fields: Vec<_> =
+            self.names_and_ids().zip(&arrays).map(|(column, array)| self.field(column, array)).collect();
+        RecordBatch::try_new(Arc::new(arrow_schema::Schema::new(fields)), arrays).map_err(encoding_failed)
+    }
 
-        self.ids.clear();
-        self.bytes = 0;
-        let has_keys_outside_column = std::mem::take(&mut self.has_keys_outside_column);
-        Ok(Some(Rows { batch, first, last, has_keys_outside_column }))
+    fn names_and_ids(&self) -> impl Iterator<Item = (String, u32)> {
+        let of_fields = self.schema.exact.iter().chain(&self.schema.typed);
+        (FIXED_COLUMNS.map(str::to_owned).into_iter().zip(1..))
+            .chain(of_fields.map(|column| (column.stored_name(), column.id)))
+            .chain([(SIGNED_SEQUENCE_COLUMN.to_owned(), SIGNED_SEQUENCE_ID)])
+    }
+
+    fn field(&self, (name, id): (String, u32), array: &ArrayRef) -> Field {
+        let may_be_null = !NEVER_NULL_COLUMNS.contains(&name.as_str());
+        let field_id =
+            self.schema.is_registered.then(|| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
+        Field::new(name, array.data_type().clone(), may_be_null).with_metadata(HashMap::from_iter(field_id))
     }
 }

@@ -6,9 +6,12 @@ use proptest::prelude::*;
 
 use super::decode::rows_to_events;
 use super::{EncodedSegment, Encoder, Footer};
+use crate::model::column_type::ColumnType;
+use crate::model::condition::Condition;
 use crate::model::event::{Event, PageBuilder, Span};
 use crate::model::id::{BrandedId, EntryId, IdRange, Snowflake};
-use crate::storage::archive::Scan;
+use crate::model::policy::Policy;
+use crate::storage::archive::{Manifest, Scan};
 
 type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -26,6 +29,16 @@ fn events(entries: impl IntoIterator<Item = (EntryId, (bool, Pairs))>) -> Vec<Ev
     page.finish(buffer.into()).unwrap()
 }
 
+pub(super) fn encode(log: &[Event], policy: Policy) -> EncodedSegment {
+    let (schema, _) = Manifest { policy: Some(policy), ..Manifest::default() }.schema_for_events(log);
+    Encoder::encode(log, schema).unwrap()
+}
+
+fn policy(keyed: bool, registered: bool) -> Policy {
+    let policy = Policy::archive().key_field(keyed.then_some("k"));
+    if registered { policy.column("a", ColumnType::Int).column("a.b", ColumnType::Binary) } else { policy }
+}
+
 fn decode(encoded: &EncodedSegment) -> Vec<Event> {
     let parts = encoded.parts();
     let footer = Footer::parse(&parts.last().unwrap().1).unwrap();
@@ -38,7 +51,7 @@ fn log() -> impl Strategy<Value = Vec<Event>> {
     let awkward =
         ["a", "A", "k", "id", "~id", "~json", "_id", "_Shape", "_ms", "", "a.b", "é", "É", "\"", "\n"];
     let name = prop_oneof![4 => prop::sample::select(awkward.to_vec()).prop_map(Vec::from), 1 => vec(any::<u8>(), 0..3)];
-    let value = prop_oneof![3 => ".{0,6}".prop_map(Vec::from), 1 => vec(any::<u8>(), 0..6)];
+    let value = prop_oneof![3 => ".{0,6}".prop_map(Vec::from), 1 => "null|0|1".prop_map(Vec::from), 1 => vec(any::<u8>(), 0..6)];
     let id = prop_oneof![
         (1_750_000_000_000..1_750_000_000_009u64, 0..5_000_000u64),
         (1..=u64::MAX, any::<u64>()),
@@ -77,7 +90,7 @@ proptest! {
     #[test]
     fn stray_columns_are_an_error_or_give_events_that_can_be_read(batch in stray_columns(), first_only: bool) {
         let through = if first_only { EntryId::new(1_750_000_000_000, 1) } else { EntryId::MAX };
-        if let Some(Ok(events)) = rows_to_events(&batch, &Scan::of(IdRange::new(EntryId::MIN, through))) {
+        if let Some(Ok(events)) = rows_to_events(&batch, &["a", "~json"], &Scan::of(IdRange::new(EntryId::MIN, through))) {
             prop_assert!(events.len() <= batch.num_rows());
             for field in events.iter().flat_map(Event::fields) {
                 prop_assert!(field.json().is_none_or(|json| serde_json::from_str::<serde_json::Value>(json).is_ok()));
@@ -90,13 +103,13 @@ proptest! {
     #![proptest_config(crate::model::testing::seeded(400))]
 
     #[test]
-    fn every_entry_comes_back_byte_for_byte(log in log(), keyed: bool) {
-        prop_assert_eq!(decode(&Encoder::encode(&log, keyed.then_some("k")).unwrap()), log);
+    fn every_entry_comes_back_byte_for_byte(log in log(), keyed: bool, registered: bool) {
+        prop_assert_eq!(decode(&encode(&log, policy(keyed, registered))), log);
     }
 
     #[test]
     fn every_byte_of_a_file_is_under_a_checksum(log in log(), keyed: bool, place: prop::sample::Index, flip in 1..=255u8) {
-        let encoded = Encoder::encode(&log, keyed.then_some("k")).unwrap();
+        let encoded = encode(&log, policy(keyed, false));
         let mut file = encoded.bytes.to_vec();
         *place.get_mut(&mut file) ^= flip;
         let caught = encoded.parts().iter().filter(|(part, _)| !part.matches(&file[part.offset as usize..part.end() as usize])).count();
@@ -119,7 +132,35 @@ fn many_names_and_many_row_groups_come_back_too() {
         )
     };
     let log = events((0..20_000).map(entry));
-    let encoded = Encoder::encode(&log, None).unwrap();
+    let encoded = encode(&log, Policy::archive());
     assert_eq!(encoded.parts().len(), 3 + 1);
     assert_eq!(decode(&encoded), log);
+}
+
+/// Values that lie on either side of the conditions below, in every way that a number can be written.
+const VALUES: &str =
+    r#"-?[0-9]|[0-9]\.[05]0?|0[0-9]|1e1|900719925474099[2-4]|[a-c]|null||\{"b":([0-9]|"[a-c]"|null)\}"#;
+
+proptest! {
+    #![proptest_config(crate::model::testing::seeded(3000))]
+
+    #[test]
+    fn a_search_never_rules_out_an_event_that_matches(
+        entries in vec((any::<bool>(), vec(("a|A|a\\.b|~json", VALUES), 0..3)), 1..4),
+        condition in (r#"(a|A|a\.b)(=|!=|<|<=|>|>=)"#, VALUES),
+        column_type in proptest::option::of(r"int|float|decimal\(3,1\)|decimal\(17,1\)|decimal\(30,2\)|text|bool"),
+    ) {
+        let as_bytes = |pairs: Vec<(String, String)>| pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
+        let entries = entries.into_iter().map(|(brand, pairs)| (brand, as_bytes(pairs).collect()));
+        let log = events((0..).map(|seq| EntryId::new(1_750_000_000_000, seq)).zip(entries));
+        let condition: Condition = (condition.0 + &condition.1).parse().unwrap();
+        let column_type: Option<ColumnType> = column_type.map(|name| name.parse().unwrap());
+        let parts = encode(&log, Policy::archive().column(condition.name(), column_type)).parts();
+        let footer = Footer::parse(&parts[1].1).unwrap();
+
+        let scan = Scan { conditions: [condition.clone()].into(), ..Scan::everything() };
+        let mut found = footer.decode(0, parts[0].1.clone(), &scan).unwrap();
+        found.retain(|event| footer.may_match(0, &condition) && condition.matches(event));
+        prop_assert_eq!(found, Vec::from_iter(log.into_iter().filter(|event| condition.matches(event))));
+    }
 }

@@ -25,6 +25,7 @@ pub(crate) const PENDING: &str = concat!(
     include_str!("include/finish_events.lua")
 );
 pub(crate) const TRIM_BOUNDS: &str = include_str!("include/trim_bounds.lua");
+pub(crate) const ERASED_ENTRIES: &str = include_str!("include/erased_entries.lua");
 pub(crate) const SIZE_ESTIMATE: &str = include_str!("include/size_estimate.lua");
 pub(crate) const TRIM_INPUTS: &str = include_str!("include/trim_inputs.lua");
 pub(crate) const POSITIONS_NOTE: &str = include_str!("include/positions_note.lua");

@@ -10,6 +10,7 @@ local epoch = ARGV[1]
 local name = ARGV[2]
 local snapshot = ARGV[3]
 local max_bytes = tonumber(ARGV[4])
+local erasure_generation = ARGV[5]
 
 local MAX_DROPPED = 1000
 
@@ -20,6 +21,10 @@ end
 
 -- A stream that has been removed must not get a key of ours again.
 if redis.call('HGET', meta_key, 'epoch') ~= epoch then
+  return 0
+end
+-- A state from before an erasure may hold what was erased.
+if (redis.call('HGET', meta_key, 'erasure') or '0') ~= erasure_generation then
   return 0
 end
 

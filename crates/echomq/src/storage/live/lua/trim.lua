@@ -220,13 +220,27 @@ local function reply(trimmed_count, more_to_do)
   return { trimmed_count, more_to_do and 1 or 0 }
 end
 
--- 1. Trim only under a policy that was set for this very key, in an epoch that the volume has recorded.
+-- Records what has gone since `stream` was read, for readers and for the groups that were passed. Returns how many entries.
+local function account_for_trim(stream, policy, trimmed_through)
+  local trimmed = read_stream_state(stream_key, meta_key)
+  local trimmed_count = stream.length - trimmed.length
+  if trimmed_count > 0 then
+    trimmed_through = record_trim(trimmed, trimmed_through, trimmed_count)
+    trimmed.may_have_holes = may_have_hidden_holes(trimmed)
+    local _, passed = sort_groups(trimmed, policy)
+    keep_places_of_passed_groups(trimmed, passed, trimmed_through)
+  end
+  return trimmed_count
+end
+
+-- 1. Trim only under a policy that was set for this very key, or for an erasure, in an epoch that the volume has recorded.
 local stream = read_stream_state(stream_key, meta_key)
-if not stream.meta_is_current or not stream.meta.policy or stream.meta.claim then
+local has_reason = stream.meta.policy or may_hold_erased_bytes(stream)
+if not stream.meta_is_current or not has_reason or stream.meta.claim then
   return reply(0, false)
 end
 require_writable(stream.meta)
-local policy = decode_policy(stream.meta.policy)
+local policy = decode_policy(stream.meta.policy or '{}')
 local now = now_ms()
 if now - tonumber(stream.meta.swept or 0) > SWEPT_PRECISION_MS then
   redis.call('HSET', meta_key, 'swept', to_digits(now))
@@ -254,8 +268,18 @@ if policy.key_field then
   end
 end
 
--- What the gateway's clients have asked for comes first, and the policy has its turn in a later step.
-local wish = policy_for_wishes(stream, bound)
+if may_hold_erased_bytes(stream) and not policy_for_erasure(stream) then
+  local passing_groups = { pass_groups = true }
+  local unknown_groups = sort_groups(stream, passing_groups)
+  -- A stream that now discards must not lose an unarchived entry to an erasure.
+  local archived_bound = earlier_id(bound, stream.meta.last)
+  if #unknown_groups == 0 and free_erased_bytes(stream, meta_key, archived_bound) then
+    return reply(account_for_trim(stream, passing_groups, archived_bound), true)
+  end
+end
+
+-- An erasure comes first, then what the gateway's clients have asked for, and the policy has its turn in a later step.
+local wish = policy_for_erasure(stream) or policy_for_wishes(stream, bound)
 policy = wish or policy
 
 local waiting_for, passed = sort_groups(stream, policy)
@@ -287,15 +311,8 @@ if not trimmed_through then
   return reply(0, heads_are_behind)
 end
 
--- 4. Record what went, for readers and for the groups that were passed.
-local length_before = stream.length
-stream = read_stream_state(stream_key, meta_key)
-local trimmed_count = length_before - stream.length
-trimmed_through = record_trim(stream, trimmed_through, trimmed_count)
-stream.may_have_holes = may_have_hidden_holes(stream)
-
-local _, passed_now = sort_groups(stream, policy)
-keep_places_of_passed_groups(stream, passed_now, trimmed_through)
+-- 4. Record what went.
+local trimmed_count = account_for_trim(stream, policy, trimmed_through)
 
 -- Another step is asked for, unless this was a short trim for the length limit alone.
 local step_was_full = trimmed_count >= MAX_SINGLE_ENTRIES or is_bound_lowered

@@ -5,7 +5,9 @@
 local MARKER_PREFIX = '~emq:'
 
 -- The features of format 2 that this release knows. model/format.rs has the same list, and says what they are for.
-local KNOWN_FEATURES = { detach = true, pattern = true, max_delay = true, clients_see_live = true, close = true }
+local KNOWN_FEATURES = {
+  detach = true, pattern = true, max_delay = true, clients_see_live = true, close = true, columns = true, erasure = true,
+}
 
 -- Turns a reply of the form { name, value, name, value, ... } into a table by name.
 local function pairs_to_table(names_and_values)
