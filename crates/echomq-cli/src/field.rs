@@ -1,4 +1,6 @@
-//! Finds the field that a flag names. Case is ignored, as long as only one field fits.
+//! Finds the field or path that a flag names. A field's case is ignored, as long as only one field fits.
+
+use std::borrow::Cow;
 
 use echomq::{Event, Events, Field};
 use futures::TryStreamExt;
@@ -20,6 +22,27 @@ pub fn find<'a, I: Iterator<Item = Field<'a>>>(
         return Err(failure!(Usage, "{name:?} fits more than one field: {both}"));
     }
     Ok(first)
+}
+
+/// Returns whether the event has a field of exactly this name, or a value at this path.
+pub fn is_in(event: &Event, name: &str) -> bool {
+    event.get(name).is_some() || event.value_at(name).is_some()
+}
+
+/// Returns a field's name or a path as this event spells it, if the event has it.
+pub fn spelling_in(event: &Event, name: &str) -> Result<Option<String>> {
+    if is_in(event, name) {
+        return Ok(Some(name.to_owned()));
+    }
+    let dots = name.rmatch_indices('.').map(|(dot, _)| dot);
+    for (field_name, rest) in [name.len()].into_iter().chain(dots).map(|end| name.split_at(end)) {
+        let found = find(|| event.fields(), field_name).map_err(|failure| failure.at(event.id()))?;
+        let spelling = found.map(|field| format!("{}{rest}", String::from_utf8_lossy(field.name())));
+        if spelling.as_ref().is_some_and(|spelling| is_in(event, spelling)) {
+            return Ok(spelling);
+        }
+    }
+    Ok(None)
 }
 
 fn equals_ignoring_case(field_name: &[u8], name: &str) -> bool {
@@ -59,8 +82,9 @@ impl FieldName {
         self.resolved.as_deref().unwrap_or(&self.given)
     }
 
-    pub fn field_in<'a>(&self, event: &'a Event) -> Option<Field<'a>> {
-        event.fields().find(|field| field.name() == self.as_stored().as_bytes())
+    /// As a key, a field that holds JSON's `null` has that text as its value.
+    pub fn key_in<'a>(&self, event: &'a Event) -> Option<Cow<'a, [u8]>> {
+        event.get(self.as_stored()).map(Cow::Borrowed).or_else(|| event.value_at(self.as_stored()))
     }
 }
 
@@ -73,8 +97,7 @@ pub async fn resolve_names(mut unresolved: Vec<&mut FieldName>, mut events: Even
     {
         names_in_first_event.get_or_insert_with(|| list_names(event.fields()));
         for name in &mut unresolved {
-            let found = find(|| event.fields(), &name.given).map_err(|failure| failure.at(event.id()))?;
-            name.resolved = found.map(|field| String::from_utf8_lossy(field.name()).into_owned());
+            name.resolved = spelling_in(&event, &name.given)?;
         }
         unresolved.retain(|name| name.resolved.is_none());
     }

@@ -2,13 +2,13 @@
 
 use echomq::{Attach, StreamName};
 
-use super::archive_files;
 use super::target::StreamOrPattern;
+use super::{archive_columns, archive_files};
 use crate::consent::Consent;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::output::report::report;
-use crate::output::{notice, progress};
+use crate::output::{notice, progress, say};
 
 /// A stream's Parquet segments
 #[derive(clap::Subcommand)]
@@ -20,6 +20,12 @@ pub enum Archive {
     /// Print a DuckDB view over the committed segments, named after the stream
     #[command(after_help = "Example:\n  emq archive sql quakes > view.sql && duckdb -init view.sql")]
     Sql(StreamOrPattern),
+    /// Print the path or URL of the stream's Iceberg table, which never changes
+    #[command(after_help = "Example:\n  duckdb -c \"FROM iceberg_scan('$(emq archive table quakes)')\"")]
+    Table(StreamArgument),
+    /// Read the whole stream, and list each field with the type that its values fit
+    #[command(after_help = "Example:\n  emq archive columns quakes")]
+    Columns(StreamArgument),
     /// Read every segment from the store, and check it
     #[command(after_help = "Example:\n  emq archive verify shop/orders --offline --archive s3://acme/events")]
     Verify(StreamArgument),
@@ -69,12 +75,22 @@ impl Archive {
         match self {
             Self::Files(target) => archive_files::print_files(&target.target(), context).await,
             Self::Sql(target) => archive_files::print_view(&target.target(), context).await,
+            Self::Table(StreamArgument { stream }) => print_table_url(&stream, context).await,
+            Self::Columns(StreamArgument { stream }) => archive_columns::print(&stream, context).await,
             Self::Verify(StreamArgument { stream }) => verify(&stream, context).await,
             Self::Attach(options) => attach(options, context).await,
             Self::Accept(change) => accept_gaps(change, context).await,
             Self::Detach(change) => detach(change, context).await,
         }
     }
+}
+
+async fn print_table_url(name: &StreamName, context: &Context) -> Result {
+    let url = context.existing_stream(name).await?.table_url().await?;
+    if context.json {
+        return report! { stream: name, url: url }.print(context.report_format());
+    }
+    say(url)
 }
 
 async fn verify(name: &StreamName, context: &Context) -> Result {

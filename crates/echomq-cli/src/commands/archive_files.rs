@@ -47,43 +47,21 @@ fn describe(stream: &StreamName, segment: &SegmentInfo) -> Report {
     }
 }
 
-/// The view lists its files one by one, because a glob would also match retired files and orphans.
 pub async fn print_view(target: &Target, context: &Context) -> Result {
-    let segments = list_segments(target, context).await?;
     let (name, view) = match target {
-        Target::Stream(name) => (name.to_string(), view_name(&name.to_string()).to_owned()),
+        Target::Stream(name) => {
+            let stream = context.existing_stream(name).await?;
+            (name.to_string(), stream.duckdb_view(view_name(&name.to_string())).await?)
+        }
         Target::Pattern(pattern) => {
-            (pattern.to_string(), view_name_of_pattern(&pattern.to_string()).to_owned())
+            let bus = context.bus().await?;
+            (pattern.to_string(), bus.duckdb_view(view_name_of_pattern(&pattern.to_string()), pattern).await?)
         }
     };
-    if segments.is_empty() {
-        return Err(failure!(
-            Failed,
-            "nothing of {name} is archived yet; give it a policy, then `emq sweep`"
-        ));
-    }
-
-    let view = view.replace('"', "\"\"");
-    let is_pattern = matches!(target, Target::Pattern(_));
-    let columns = if is_pattern { "* EXCLUDE (\"~file\")" } else { "*" };
-    say(format_args!("CREATE OR REPLACE VIEW \"{view}\" AS SELECT {columns} FROM read_parquet(["))?;
-    for (_, segment) in &segments {
-        say(format_args!("  {},", quoted(&segment.url)))?;
-    }
-    if !is_pattern {
-        return say("], union_by_name = true, hive_partitioning = false);");
-    }
-
-    // A segment does not hold its stream's name, so that is looked up by its file.
-    say("], union_by_name = true, hive_partitioning = false, filename = '~file') JOIN (VALUES")?;
-    for (stream, segment) in &segments {
-        say(format_args!("  ({}, {}),", quoted(&segment.url), quoted(&stream.to_string())))?;
-    }
-    say(") AS streams (\"~file\", _stream) USING (\"~file\");")
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    let view = view.ok_or_else(|| {
+        failure!(Failed, "nothing of {name} is archived yet; give it a policy, then `emq sweep`")
+    })?;
+    view.lines().try_for_each(say)
 }
 
 /// Returns a pattern's first word, such as `chat` for `key:chat:*` and `shop` for `shop/*`.

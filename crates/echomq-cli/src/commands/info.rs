@@ -51,6 +51,10 @@ impl Info {
             key_heads: info.key_heads,
             key_heads_bytes: info.key_heads_bytes,
             pattern: info.pattern,
+            erased: info.erased,
+            erasing: info.is_erasing,
+            misfits: info.misfits,
+            to_rewrite_bytes: info.bytes_to_rewrite,
         };
         tiers
             .section("policy", info.policy.as_ref().map(describe_policy))

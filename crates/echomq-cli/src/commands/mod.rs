@@ -4,12 +4,14 @@
 
 mod append;
 mod archive;
+mod archive_columns;
 mod archive_files;
 mod completions;
 mod consume;
 mod cursor;
 mod demo;
 mod doctor;
+mod erase;
 mod fence;
 mod fold;
 mod group;
@@ -22,6 +24,7 @@ mod policy;
 mod read;
 mod replay;
 mod rm;
+mod search;
 mod serve;
 mod stream_list;
 mod sweep;
@@ -44,6 +47,7 @@ pub enum Command {
     Ls(ls::Ls),
     Info(info::Info),
     Rm(rm::Rm),
+    Erase(erase::Erase),
     #[command(subcommand)]
     Archive(archive::Archive),
     Consume(consume::Consume),
@@ -81,6 +85,7 @@ impl Command {
             Self::Ls(command) => command.run(context).await,
             Self::Info(command) => command.run(context).await,
             Self::Rm(command) => command.run(context).await,
+            Self::Erase(command) => command.run(context).await,
             Self::Archive(command) => command.run(context).await,
             Self::Consume(command) => command.run(context).await,
             Self::Group(command) => command.run(context).await,

@@ -3,6 +3,7 @@
 use echomq::{At, ErrorKind, EventId, Events, StreamName, Window};
 use tokio_util::sync::CancellationToken;
 
+use super::search::Search;
 use crate::context::Context;
 use crate::failure::{Result, failure};
 use crate::output::{Format, Printer, Style, notice};
@@ -13,6 +14,7 @@ use crate::shutdown;
 #[command(after_help = "Examples:
   emq read quakes --from 2025-05-20 --to 2025-05-21
   emq read shop/orders --reverse --count 10
+  emq read shop/orders --where 'amount>100' --where user.country=SE
   emq read shop/orders --follow --cursor audit")]
 pub struct Read {
     /// queue/name, a bare name, or key:RAW_KEY
@@ -35,6 +37,8 @@ pub struct Read {
     /// Only the events with this value in the stream's key field
     #[arg(long)]
     key: Option<String>,
+    #[command(flatten)]
+    search: Search,
     /// Wait for new events
     #[arg(long)]
     follow: bool,
@@ -104,10 +108,12 @@ impl Read {
         } else {
             context.existing_stream(&self.stream).await?
         };
-        let mut events = match self.history {
-            Some(number) => stream.history(number).await?.read(window),
-            None => stream.read(window),
+        let stream = match self.history {
+            Some(number) => stream.history(number).await?,
+            None => stream,
         };
+        let conditions = self.search.conditions_for(&stream).await?;
+        let mut events = conditions.into_iter().fold(stream.read(window), Events::matching);
         if self.reverse {
             events = events.reverse();
         }

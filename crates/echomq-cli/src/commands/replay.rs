@@ -1,7 +1,8 @@
 //! What `emq table` and `emq fold` share: the flags that choose a part of a log, and the read of that part.
 
-use echomq::{At, EntryId, Events, Stream, StreamName, Window};
+use echomq::{At, Condition, EntryId, Events, Stream, StreamName, Window};
 
+use super::search::Search;
 use crate::context::Context;
 use crate::failure::Result;
 
@@ -12,6 +13,8 @@ pub struct ReplayOptions {
     /// The state as of this id or time, inclusive; a bare date is the end of that day
     #[arg(long, value_name = "AT")]
     as_of: Option<String>,
+    #[command(flatten)]
+    search: Search,
     /// Go on where history is missing
     #[arg(long)]
     allow_gaps: bool,
@@ -24,7 +27,8 @@ impl ReplayOptions {
             None => EntryId::MAX.into(),
         };
         let stream = context.existing_stream(&self.stream).await?;
-        Ok(Replay { stream, as_of, allow_gaps: self.allow_gaps })
+        let conditions = self.search.conditions_for(&stream).await?;
+        Ok(Replay { stream, as_of, conditions, allow_gaps: self.allow_gaps })
     }
 }
 
@@ -32,10 +36,15 @@ impl ReplayOptions {
 pub struct Replay {
     pub stream: Stream,
     pub as_of: At,
+    pub conditions: Vec<Condition>,
     pub allow_gaps: bool,
 }
 
 impl Replay {
+    pub fn matching_events(&self) -> Events {
+        self.conditions.iter().cloned().fold(self.events(), Events::matching)
+    }
+
     pub fn events(&self) -> Events {
         // A window with no start would pass over expired history, and give a state from only part of the log.
         // With a start, that is an error.

@@ -15,7 +15,7 @@ use crate::output::notice;
 pub struct Rm {
     /// queue/name, a bare name, or key:RAW_KEY
     stream: StreamName,
-    /// Delete its archived segments too; otherwise they stay, but never come back by themselves
+    /// Delete its archived segments too, and what is cached of them; otherwise they stay, but never come back by themselves
     #[arg(long)]
     purge: bool,
     #[command(flatten)]

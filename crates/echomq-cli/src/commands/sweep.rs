@@ -79,6 +79,7 @@ impl Sweep {
             trimmed: swept.trimmed,
             gaps: swept.gaps.len(),
             dry_run: self.dry_run,
+            rewritten_bytes: swept.rewritten_bytes,
         }))
     }
 }

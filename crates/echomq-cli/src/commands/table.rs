@@ -8,9 +8,11 @@ use crate::output::{Style, notice, progress};
 
 /// Print the latest event for each key, sorted by key
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  emq table shop/orders --by order --as-of 2026-03-01")]
+#[command(
+    after_help = "Example:\n  emq table shop/orders --by order --as-of 2026-03-01\n\n--where chooses events, not rows: a row is its key's latest event that matches."
+)]
 pub struct Table {
-    /// The field that holds the key
+    /// The field or path that holds the key
     #[arg(long, value_name = "FIELD")]
     by: String,
     #[command(flatten)]
@@ -27,6 +29,9 @@ impl Table {
         let spinner = progress::spinner("replaying");
         field::resolve_names(vec![&mut key_field], replay.events()).await?;
         let mut table = replay.stream.table(key_field.as_stored()).as_of(replay.as_of);
+        for condition in &replay.conditions {
+            table = table.matching(condition.clone());
+        }
         if replay.allow_gaps {
             table = table.allow_gaps();
         }

@@ -15,7 +15,7 @@ use crate::output::{Style, notice, progress};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  emq fold shop/orders --by sku --sum amount --as-of '2026-03-01 12:00'")]
 pub struct Fold {
-    /// The field that holds the key [default: one row for the whole stream]
+    /// The field or path that holds the key [default: one row for the whole stream]
     #[arg(long, value_name = "FIELD")]
     by: Option<String>,
     /// Add up this field
@@ -41,7 +41,7 @@ impl Fold {
         let spinner = progress::spinner("replaying");
         field::resolve_names(totals.field_names().collect(), replay.events()).await?;
         let needed_fields = totals.field_names().map(|name| name.as_stored().to_owned());
-        let mut events = replay.events().needing(needed_fields);
+        let mut events = replay.matching_events().needing(needed_fields);
         while let Some(batch) = events.next_batch().await? {
             batch.iter().try_for_each(|event| totals.add(event))?;
         }

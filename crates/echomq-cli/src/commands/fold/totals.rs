@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bigdecimal::BigDecimal;
-use echomq::{Event, Field};
+use echomq::Event;
 
 use crate::failure::{Result, failure};
 use crate::field::FieldName;
@@ -45,10 +45,10 @@ pub struct Column {
 impl Column {
     /// Returns `None` if the event has no value for this column.
     fn number_in(&self, event: &Event) -> Result<Option<BigDecimal>> {
-        let Some(field) = self.field.field_in(event).filter(has_value) else {
+        let value = event.value_at(self.field.as_stored());
+        let Some(text) = value.as_deref().map(<[u8]>::trim_ascii).filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
-        let text = field.value().trim_ascii();
         let number = parse_decimal(text).ok_or_else(|| {
             let id = event.id();
             let name = self.field.as_given();
@@ -109,14 +109,14 @@ impl Totals {
     }
 
     pub fn add(&mut self, event: &Event) -> Result {
-        let Some(key) = self.key_field.as_ref().and_then(|name| name.field_in(event)) else {
+        let Some(key) = self.key_field.as_ref().and_then(|name| name.key_in(event)) else {
             return self.row_without_key.add(event, &self.columns);
         };
         // Looking first saves copying the key for every event.
-        if let Some(row) = self.rows_by_key.get_mut(key.value()) {
+        if let Some(row) = self.rows_by_key.get_mut(&*key) {
             return row.add(event, &self.columns);
         }
-        let new_row = self.rows_by_key.entry(key.value().to_vec()).or_insert(Row::new(&self.columns));
+        let new_row = self.rows_by_key.entry(key.into_owned()).or_insert(Row::new(&self.columns));
         new_row.add(event, &self.columns)
     }
 
@@ -127,12 +127,6 @@ impl Totals {
         let with_keys = self.rows_by_key.iter().map(|(key, row)| (Some(key.as_slice()), row));
         without_key.into_iter().chain(with_keys)
     }
-}
-
-fn has_value(field: &Field<'_>) -> bool {
-    let text = field.value().trim_ascii();
-    let is_json_null = text == b"null" && field.json().is_some();
-    !text.is_empty() && !is_json_null
 }
 
 fn parse_decimal(bytes: &[u8]) -> Option<BigDecimal> {

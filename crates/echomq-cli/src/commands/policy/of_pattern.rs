@@ -48,6 +48,12 @@ pub async fn set(
             "if producers trim with MAXLEN, keep --max-len under half of theirs, or their first trim will leave a gap",
         );
     }
+    let has_new_column = new.get_columns().any(|column| old.get_columns().all(|known| known != column));
+    if has_new_column || (new.get_iceberg() && !old.get_iceberg()) {
+        notice(
+            "sweeps will rewrite what its streams have archived; `emq sweep --pattern GLOB --dry-run` says how much",
+        );
+    }
     notice(
         "each of its streams moves to format 2, which the first release refuses, unless it has a policy of its own",
     );

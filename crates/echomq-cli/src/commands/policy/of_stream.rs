@@ -3,6 +3,7 @@
 use echomq::{Bus, Policy, Stream, StreamName};
 
 use super::options::{Options, describe, describe_for_pattern, loss_between, possible_loss_between};
+use crate::commands::search;
 use crate::consent::Consent;
 use crate::context::Context;
 use crate::failure::{Result, failure};
@@ -71,12 +72,21 @@ pub async fn set(
         .section("policy", Some(describe(&change.new)))
         .with("would_archive", change.would_archive.into())
         .with("would_trim", change.would_trim.into())
+        .with("would_rewrite_bytes", change.would_rewrite_bytes.into())
         .print(context.report_format())?;
     if change.new.get_max_delay().is_some() && old.get_max_delay().is_none() {
         notice("--max-delay moves the stream to format 2, which the first release refuses");
     }
     if change.new.get_clients_see_live() && !old.get_clients_see_live() {
         notice("--clients-see live moves the stream to format 2, which the first release refuses");
+    }
+    let has_columns = |policy: &Policy| policy.get_iceberg() || policy.get_columns().next().is_some();
+    if has_columns(&change.new) && !has_columns(&old) {
+        notice("--iceberg and --column move the stream to format 2, which the first release refuses");
+    }
+    if exists && options.typed_names().next().is_some() {
+        let sample = search::newest_events(&stream).await?;
+        options.typed_names().for_each(|name| search::warn_if_absent(&sample, name));
     }
     notice(if consent.is_none() { "nothing was changed" } else { "`emq sweep` or `emq serve` applies it" });
     Ok(())
@@ -87,6 +97,7 @@ struct PolicyChange {
     new: Policy,
     would_archive: u64,
     would_trim: u64,
+    would_rewrite_bytes: u64,
     /// What the new policy destroys that the old one kept, worded to come before the stream's name.
     loss: Option<String>,
 }
@@ -107,7 +118,13 @@ impl PolicyChange {
         } else {
             loss_between(old, &new).map(str::to_owned)
         };
-        Ok(Self { new, would_archive: sweep.archived, would_trim: sweep.trimmed, loss })
+        Ok(Self {
+            new,
+            would_archive: sweep.archived,
+            would_trim: sweep.trimmed,
+            would_rewrite_bytes: sweep.rewritten_bytes,
+            loss,
+        })
     }
 }
 

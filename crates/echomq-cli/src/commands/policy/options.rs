@@ -1,12 +1,14 @@
 //! The options that make up a policy, and how a policy is shown.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
+use echomq::ColumnType;
 use echomq::internal::time;
 
-use crate::failure::Result;
+use crate::failure::{Result, failure};
 use crate::output::report::{Report, report};
 
 #[derive(clap::Args)]
@@ -44,6 +46,19 @@ pub struct Options {
     /// What the gateway's clients read: all of history, or only what is in memory [default: history]
     #[arg(long, value_name = "WHAT")]
     clients_see: Option<ClientsSee>,
+    /// Keep an Iceberg table of the archived events; `emq archive table` prints its path
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    iceberg: Option<bool>,
+    /// Give a field or a path a type in the table: int, float, decimal(P,S), bool, timestamp, text, binary or none
+    #[arg(long, value_name = "NAME=TYPE", value_parser = parse_column)]
+    column: Vec<(String, Setting<ColumnType>)>,
+}
+
+fn parse_column(text: &str) -> Result<(String, Setting<ColumnType>)> {
+    let (name, column_type) =
+        text.rsplit_once('=').ok_or_else(|| failure!(Usage, "write NAME=TYPE, as in amount=int"))?;
+    Ok((name.trim().to_owned(), or_none(column_type, str::parse)?))
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -94,7 +109,21 @@ impl Options {
         if let Some(pass_groups) = self.pass_groups {
             policy = policy.pass_groups(pass_groups);
         }
+        if let Some(iceberg) = self.iceberg {
+            policy = policy.iceberg(iceberg);
+        }
+        for (name, Setting(column_type)) in &self.column {
+            policy = policy.column(name, *column_type);
+        }
         policy
+    }
+
+    /// Returns the fields and paths that are being given a type.
+    pub fn typed_names(&self) -> impl Iterator<Item = &str> {
+        self.column
+            .iter()
+            .filter(|(_, Setting(column_type))| column_type.is_some())
+            .map(|(name, _)| name.as_str())
     }
 }
 
@@ -143,5 +172,7 @@ pub fn describe(policy: &echomq::Policy) -> Report {
         archive_for: policy.get_archive_for().map(time::spell),
         max_delay: policy.get_max_delay().map(time::spell),
         clients_see: if policy.get_clients_see_live() { "live" } else { "history" },
+        iceberg: policy.get_iceberg(),
+        columns: BTreeMap::from_iter(policy.get_columns()),
     }
 }
