@@ -16,7 +16,7 @@ const SECRET_KEY: &str = "testkit-secret";
 pub struct Minio {
     _process: Child,
     port: Port,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Minio {
@@ -46,12 +46,33 @@ impl Minio {
             health.send_to(port.number()).await.is_ok_and(|response| response.word(1) == "200")
         })
         .await;
-        Some(Self { _process: process, port, _dir: dir })
+        Some(Self { _process: process, port, dir })
     }
 
     /// The URL of a prefix in its bucket.
     pub fn url(&self, prefix: &str) -> String {
         format!("s3://{BUCKET}/{prefix}")
+    }
+
+    /// Makes a user who has only this policy, and returns the `AWS_*` variables that sign in as that user.
+    pub async fn user_with(&self, name: &str, policy_json: &str) -> Option<Vec<(String, String)>> {
+        let client = program("mc")?;
+        let policy_file = self.dir.path().join("policy.json");
+        fs::write(&policy_file, policy_json).expect("the folder is writable");
+        let steps: [&[&str]; 3] = [
+            &["user", "add", "test", name, SECRET_KEY],
+            &["policy", "create", "test", name, policy_file.to_str().expect("the path is text")],
+            &["policy", "attach", "test", name, "--user", name],
+        ];
+        for step in steps {
+            let mut command = tokio::process::Command::new(&client);
+            command.arg("admin").args(step).env("HOME", self.dir.path()).env("MC_UPDATE", "off");
+            command
+                .env("MC_HOST_test", format!("http://{ACCESS_KEY}:{SECRET_KEY}@127.0.0.1:{}", self.port()));
+            let output = command.output().await.expect("mc runs");
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        }
+        Some(self.env().into_iter().chain([("AWS_ACCESS_KEY_ID".to_owned(), name.to_owned())]).collect())
     }
 
     /// Its port.

@@ -1,5 +1,6 @@
 //! A process is killed at each named crash point of the commit path, every time that it gets there.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::support::*;
 
-const CRASHED: i32 = 9;
+pub const CRASHED: i32 = 9;
 const KEPT: u64 = 5;
 
 #[tokio::test]
@@ -67,8 +68,7 @@ async fn crash_each_time_at(point: &'static str, is_as_named: fn(&Remains) -> bo
 /// Goes through the whole commit path: a first policy, eight sweeps, their merge, and the clean-up.
 async fn run_as_child(point: &'static str, role: &str) {
     let [visit, url, archive] = role.split(' ').collect::<Vec<_>>()[..] else { panic!("{role}") };
-    let crash = CrashAt { point, visits_left: AtomicU32::new(visit.parse().unwrap()) };
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(crash)).unwrap();
+    crash_at(Some(point), visit.parse().unwrap());
 
     let bus = Bus::builder().url(url).archive(archive).connect().await.unwrap();
     let stream = log(&bus);
@@ -146,9 +146,14 @@ impl Remains {
     }
 }
 
-/// Ends the process, with no clean-up, at one visit to a crash point.
+/// Has this process end, with no clean-up, at one of its visits to a crash point, or to any if none is named.
+pub fn crash_at(point: Option<&'static str>, visit: u32) {
+    let crash = CrashAt { point, visits_left: AtomicU32::new(visit) };
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(crash)).unwrap();
+}
+
 struct CrashAt {
-    point: &'static str,
+    point: Option<&'static str>,
     visits_left: AtomicU32,
 }
 
@@ -158,7 +163,12 @@ impl<S: tracing::Subscriber> Layer<S> for CrashAt {
             return;
         }
         event.record(&mut |_: &tracing::field::Field, point: &dyn std::fmt::Debug| {
-            if format!("{point:?}") == self.point && self.visits_left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            let point = format!("{point:?}");
+            if self.point.is_none_or(|wanted| wanted == point)
+                && self.visits_left.fetch_sub(1, Ordering::Relaxed) == 1
+            {
+                // The harness captures `println!`, but not writes to the handle.
+                writeln!(std::io::stdout(), "crashed at {point}").unwrap();
                 std::process::exit(CRASHED);
             }
         });

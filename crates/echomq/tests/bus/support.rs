@@ -160,11 +160,15 @@ impl S3 {
     /// Uploads as a copying tool would.
     pub async fn put(&self, name: &str, bytes: Vec<u8>) {
         use object_store::ObjectStoreExt;
+        self.client().put(&name.into(), bytes.into()).await.unwrap();
+    }
+
+    pub fn client(&self) -> object_store::aws::AmazonS3 {
         let mut builder = object_store::aws::AmazonS3Builder::new().with_url(self.minio.url(""));
         for (setting, value) in self.minio.env() {
             builder = builder.with_config(setting.to_lowercase().parse().unwrap(), value);
         }
-        builder.build().unwrap().put(&name.into(), bytes.into()).await.unwrap();
+        builder.build().unwrap()
     }
 
     /// Past the proxy.

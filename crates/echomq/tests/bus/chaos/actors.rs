@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use echomq::{
-    Bus, Delivery, EntryId, Error, ErrorKind, Event, Group, Job, Queue, Result, Start, Stream, Verdict,
-    Window,
+    Bus, Delivery, EntryId, Error, ErrorKind, Event, Group, Job, Queue, Result, Selection, Start, Stream,
+    Verdict, Window,
 };
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,7 @@ pub enum Actor {
     Follower,
     Table,
     Worker,
+    Eraser,
     Archiver,
     StockProducer,
     StockMember,
@@ -94,6 +95,7 @@ pub async fn act(role: Role) {
         let outcome = match role.actor {
             Actor::Writer => stage.write(&stream, round).await,
             Actor::Counter => stage.count(&stream, round).await,
+            Actor::Eraser => stage.erase(&stream, round).await,
             Actor::Reader => stage.read(&stream).await,
             Actor::Follower => stage.follow(&stream, round).await,
             Actor::Table => stage.table(&stream).await,
@@ -142,6 +144,28 @@ impl Stage {
         let outcome = append.await;
         self.note_outcome(round, outcome.as_ref().map(|ids| ids.iter().map(|id| id.entry()).collect()));
         outcome.map(drop)
+    }
+
+    /// Appends some events under a key of their own, leaves the other actors a moment to meet them, and erases them.
+    async fn erase(&mut self, stream: &Stream, round: u64) -> Result<()> {
+        let (key, size) = (format!("secret-{}-{round}", self.name), self.rng.u64(1..5));
+        let event = |n| with_key(n, &key).field("writer", &self.name).field("batch", round.to_string());
+        self.journal.write(Line::Tried { batch: (self.name.clone(), round), size, has_job: false });
+        let ids: Vec<_> =
+            stream.append_all((0..size).map(event)).await?.iter().map(|id| id.entry()).collect();
+        tokio::time::sleep(MS * self.rng.u32(..600)).await;
+
+        self.journal.write(Line::Erasing { ids: ids.clone() });
+        let erased = loop {
+            match stream.erase(&Selection::Key(key.clone().into())).await {
+                Ok(erased) => break erased,
+                Err(error) => self.excuse(&error).await,
+            }
+        };
+        let still_read =
+            ids_of(&stream.read(..).key(&key).allow_gaps().next_batch().await?.unwrap_or_default());
+        self.journal.write(Line::Erased { ids, found_all: erased.events == size, still_read });
+        Ok(())
     }
 
     fn note_outcome(&self, round: u64, outcome: Result<Vec<EntryId>, &Error>) {

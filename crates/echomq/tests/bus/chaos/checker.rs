@@ -387,7 +387,7 @@ pub fn summary(run: &Outcome) -> String {
     };
     format!(
         "{:?}, {} events, {} lost, {} rollbacks, {} gaps, {} reads, {} warnings to followers, {} deliveries, {} jobs, \
-         {} batches handled through gateways",
+         {} batches handled through gateways, {} erasures",
         run.scenario,
         run.log.len(),
         run.journal.iter().map(lost_of).sum::<usize>(),
@@ -398,5 +398,6 @@ pub fn summary(run: &Outcome) -> String {
         count(|line| matches!(line, Line::Handled { .. })),
         count(|line| matches!(line, Line::JobRan { .. })),
         count(|line| matches!(line, Line::AppHandled { .. })),
+        count(|line| matches!(line, Line::Erased { .. })),
     )
 }

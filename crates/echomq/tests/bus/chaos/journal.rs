@@ -67,6 +67,18 @@ pub enum Line {
     },
     Swept,
 
+    /// These events are about to be erased.
+    Erasing {
+        ids: Vec<EntryId>,
+    },
+    /// An erasure has succeeded. A read of their key then gave `still_read`.
+    Erased {
+        ids: Vec<EntryId>,
+        /// Whether the erasure found them all, so that no archiver can be holding one that the server has lost.
+        found_all: bool,
+        still_read: Vec<EntryId>,
+    },
+
     /// A key under the pattern is about to be used.
     RoomOpened {
         key: String,

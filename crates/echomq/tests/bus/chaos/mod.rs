@@ -5,6 +5,7 @@
 
 mod actors;
 mod checker;
+mod erasures;
 mod gateway_app;
 mod journal;
 mod rooms;
@@ -30,7 +31,7 @@ use self::server::{Handles, Server, persist};
 use self::stock_actors::STOCK_GROUP;
 use crate::support::*;
 
-const ACTORS: [Actor; 26] = {
+const ACTORS: [Actor; 27] = {
     use Actor::*;
     [
         Writer,
@@ -46,6 +47,7 @@ const ACTORS: [Actor; 26] = {
         Follower,
         Table,
         Worker,
+        Eraser,
         Archiver,
         Archiver,
         StockProducer,
@@ -140,6 +142,8 @@ impl<'a> Run<'a> {
         }
 
         let policy = keep(rng.u64(..200)).exact(rng.bool()).pass_groups(rng.u8(..4) > 0).key_field("k");
+        let has_table = seed % 2 == 1;
+        let policy = policy.iceberg(has_table).column("n", has_table.then_some(echomq::ColumnType::Int));
         handles.stream.set_policy(policy).await.unwrap();
         for group in ["ours", STOCK_GROUP] {
             handles.stream.group(group, Start::Beginning).create().await.unwrap();
@@ -230,7 +234,7 @@ impl<'a> Run<'a> {
     /// Waits until every kind of actor is getting work done.
     async fn wait_for_progress(&self) {
         type IsProgress = fn(&Line) -> bool;
-        let kinds: [(&str, IsProgress); 12] = [
+        let kinds: [(&str, IsProgress); 13] = [
             ("writer", |line| matches!(line, Line::Appended { ids, .. } if ids.len() > 1)),
             ("reader", |line| matches!(line, Line::Read { .. })),
             ("follower", |line| matches!(line, Line::Followed { .. })),
@@ -238,6 +242,7 @@ impl<'a> Run<'a> {
             ("member", |line| matches!(line, Line::Handled { group, .. } if group == "ours")),
             ("ordered member", |line| matches!(line, Line::Finished { .. })),
             ("worker", |line| matches!(line, Line::JobRan { .. })),
+            ("eraser", |line| matches!(line, Line::Erased { .. })),
             ("archiver", |line| matches!(line, Line::Swept)),
             ("room owner", |line| matches!(line, Line::RoomArchived { .. })),
             ("app member", |line| matches!(line, Line::AppHandled { key, .. } if key == gateway_app::CAPPED)),
@@ -296,7 +301,7 @@ impl<'a> Run<'a> {
         let shown_in_queue = gateway_app::finish(&self.bus, &self.builder, &journal).await;
         stream.verify().await.unwrap();
 
-        let outcome = Outcome {
+        let mut outcome = Outcome {
             scenario: self.scenario,
             journal: journal::read_from(&self.journal(), 0),
             rollbacks: std::mem::take(&mut self.server.rollbacks),
@@ -304,6 +309,8 @@ impl<'a> Run<'a> {
             info: stream.info().await.unwrap(),
         };
         self.check_for_silent_loss(&outcome).await;
+        self.server.broken.extend(erasures::check(&outcome));
+        erasures::leave_out_erased(&mut outcome);
         let client = self.server.client().await;
         self.server.broken.extend(rooms::check(&self.bus, &client, self.scenario, &outcome.journal).await);
         self.server
@@ -317,9 +324,10 @@ impl<'a> Run<'a> {
             let (added, _) = self.server.counts().await;
             let reported: u64 = outcome.info.gaps.iter().filter_map(|gap| gap.count).sum();
             let read = outcome.log.len() as u64;
-            if read + reported != added {
+            let erased = outcome.info.erased;
+            if read + erased + reported != added {
                 let problem = format!(
-                    "{added} events were added, {read} can be read, and {reported} are reported lost"
+                    "{added} events were added, {read} can be read, {erased} are erased, and {reported} are reported lost"
                 );
                 self.server.broken.push(format!("law 7: {problem}"));
             }
