@@ -55,7 +55,7 @@ mutants:
 fuzz:
 	scripts/fuzz.sh $(MINUTES) $(PARSERS)
 
-# The benchmark. ARGS may be --tiny, --once, or some of: wire archive remote growth many load gateway entities order.
+# The benchmark. ARGS may be --tiny, --once, or some of: wire archive remote growth many load gateway entities order table.
 bench:
 	@scripts/install.sh test
 	cargo build --release --workspace --bin emq --example bench

@@ -1,6 +1,6 @@
 //! EchoMQ and its peers, in turn, on the same events.
 //!
-//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load] [gateway] [entities] [order]` runs the sections named, or all of them.
+//! `bench [--tiny] [--once] [wire] [archive] [remote] [growth] [many] [load] [gateway] [entities] [order] [table]` runs the sections named, or all of them.
 
 mod cases;
 mod daemon;
@@ -14,6 +14,7 @@ mod measure;
 mod placement;
 mod report;
 mod sections;
+mod table;
 
 use measure::{Outcome, Sample};
 use report::Report;
@@ -30,7 +31,10 @@ async fn main() -> Outcome {
         if let Some(core) = task.core {
             placement::pin(std::process::id(), &[core])?;
         }
-        let sample = tokio::spawn(async move { cases::run(&task).await }).await??;
+        let sample = tokio::spawn(async move {
+            if task.case == table::ERASING { table::erase(&task).await } else { cases::run(&task).await }
+        })
+        .await??;
         println!("{}", serde_json::to_string(&sample)?);
         return Ok(());
     }
@@ -65,10 +69,14 @@ async fn main() -> Outcome {
     if wanted("order") {
         key_order::run(&mut run.report, given("--tiny"), rounds).await?;
     }
+    if wanted("table") {
+        table::run(&mut run.report, given("--tiny"), rounds).await?;
+    }
     print_targets(&run.report);
     report::print_targets(gateway::targets(&run.report));
     report::print_targets(many::targets(&run.report).into_iter().chain(load::targets(&run.report)));
     report::print_targets(entities::targets(&run.report).into_iter().chain(key_order::targets(&run.report)));
+    report::print_targets(table::targets(&run.report));
     run.report.print_cases();
     Ok(())
 }
