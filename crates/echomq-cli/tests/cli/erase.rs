@@ -57,7 +57,8 @@ async fn the_documented_bucket_policy_and_user_allow_all_that_is_needed() {
         fill(&emq, "s").await;
         emq.ok("sweep").await;
     }
-    emq.ok("consume s g --start beginning --drain --max-attempts 1 --concurrency 8 --exec false").await;
+    emq.ok("consume s --group g --start beginning --drain --max-attempts 1 --concurrency 8 --exec false")
+        .await;
     emq.ok("doctor").await;
 
     emq.env.extend(lesser_user);

@@ -209,6 +209,22 @@ async fn fields_that_differ_only_in_case_keep_their_sums_through_a_merge() {
 }
 
 #[tokio::test]
+async fn a_pattern_s_view_shows_a_typed_path_only_once_every_stream_has_it() {
+    let Some(_) = python_with("duckdb") else { return };
+    let emq = Emq::start().await;
+    for stream in ["shop/a", "shop/b"] {
+        emq.pipe(&format!("append {stream} --file -"), r#"{"item":{"count":2}}"#).await.ok();
+    }
+    emq.ok("policy set --pattern shop/*").await;
+    emq.ok("sweep").await;
+    emq.ok("policy set --pattern shop/* --column item.count=int").await;
+    emq.ok("sweep shop/a").await;
+    assert!(!emq.ok("archive sql --pattern shop/*").await.contains("item.count"));
+    emq.ok("sweep shop/b").await;
+    assert_eq!(query_view(&emq, "--pattern shop/*", r#"SELECT sum("item.count") FROM shop"#).await, "[(4,)]");
+}
+
+#[tokio::test]
 async fn where_and_paths_work_on_read_table_and_fold() {
     let emq = Emq::start().await;
     append_orders(&emq, 1).await;

@@ -32,8 +32,9 @@ pub(crate) async fn duckdb_view(
     streams: Vec<Arc<StreamStorage>>,
     names_streams: bool,
 ) -> Result<Option<String>> {
-    let of_streams: Vec<_> =
+    let mut of_streams: Vec<_> =
         stream::iter(streams).map(files_of).buffered(STREAMS_AT_ONCE).try_collect().await?;
+    keep_shared_types(&mut Vec::from_iter(of_streams.iter_mut().flat_map(|(_, files)| files)));
     let mut names = FieldNames::default();
     // Registered fields come first, and in their order, so that they get the names that they have in the table.
     of_streams.iter().flat_map(|(registry, _)| &registry.columns).for_each(|column| names.add(&column.field));
@@ -53,6 +54,22 @@ pub(crate) async fn duckdb_view(
     let view =
         format!("CREATE OR REPLACE VIEW {} AS {};", identifier(name), queries.join("\nUNION ALL BY NAME "));
     Ok((!groups.is_empty()).then_some(view))
+}
+
+/// A field stays text unless every file shows it with a type. A sum would otherwise leave out the streams that have yet to be rewritten.
+fn keep_shared_types(files: &mut [&mut File]) {
+    let mut typed_files_by_field: HashMap<String, usize> = HashMap::new();
+    for (column, is_shown) in files.iter().flat_map(|file| &file.columns) {
+        if *is_shown && !column.is_exact {
+            *typed_files_by_field.entry(column.field.clone()).or_default() += 1;
+        }
+    }
+    let file_count = files.len();
+    for (column, is_shown) in files.iter_mut().flat_map(|file| &mut file.columns) {
+        if typed_files_by_field.get(&column.field).is_some_and(|count| *count < file_count) {
+            *is_shown = column.is_exact;
+        }
+    }
 }
 
 async fn files_of(storage: Arc<StreamStorage>) -> Result<(Registry, Vec<File>)> {

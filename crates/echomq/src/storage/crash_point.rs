@@ -28,6 +28,8 @@ pub(crate) enum CrashPoint {
     SegmentRewritten,
     /// Nothing holds the erased events any more, and no commit says so yet.
     ErasedFilesDeleted,
+    /// The copies that no id leads to are gone, and their snapshots and caches are not.
+    CopiesErased,
 }
 
 impl CrashPoint {

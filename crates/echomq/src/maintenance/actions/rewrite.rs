@@ -30,6 +30,11 @@ pub(crate) async fn rewrite(
     let range = IdRange::new(run[0].range().after, run[run.len() - 1].range().through);
     let fields = gather_fields(volume, planned, run).await?;
     let schema = register_columns(volume, planned, &fields).await?;
+    // The fields were gathered for a volume with no registry, and may be too few for one that has got one since.
+    let latest = latest_known(volume, planned);
+    if latest.registers_columns() != planned.registers_columns() {
+        return Ok(latest);
+    }
     let encoded = encode(volume, planned, range, schema).await?;
 
     // A busy stream commits while the run is being encoded, so the change goes on top of the latest commit.

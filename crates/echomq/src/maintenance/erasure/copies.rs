@@ -35,9 +35,16 @@ pub(super) struct Copies<'a> {
     pub(super) action: Action,
 }
 
+pub(super) struct FoundCopies {
+    /// In how many files, dead letters and heads something was found.
+    pub(super) count: u64,
+    /// An entry that was set aside may still be in the stream too.
+    pub(super) has_set_aside_entry: bool,
+}
+
 impl Copies<'_> {
-    /// Returns in how many files, dead letters and heads it has found something.
-    pub(super) async fn search(&self) -> Result<u64> {
+    pub(super) async fn search(&self) -> Result<FoundCopies> {
+        let mut has_set_aside_entry = false;
         let mut count = self.search_key_head().await?;
         for group in self.storage.live.groups_with_keys(&self.view.live_state).await? {
             count += self.search_dead_letters(&group).await? + self.search_redriven(&group).await?;
@@ -46,15 +53,17 @@ impl Copies<'_> {
             let volume = self.storage.volume_for(&self.view.live_state)?;
             let (manifest, files) = volume.unlisted_files().await?;
             for unlisted in &files {
-                count += u64::from(self.search_file(volume, &manifest, unlisted).await?);
+                let is_found = self.search_file(volume, &manifest, unlisted).await?;
+                count += u64::from(is_found);
+                has_set_aside_entry |= is_found && unlisted.kind == UnlistedKind::SetAside;
             }
         }
-        Ok(count)
+        Ok(FoundCopies { count, has_set_aside_entry })
     }
 
     /// A head stays while its key has events in the log. Those are erased by their ids, and the head with them.
     async fn search_key_head(&self) -> Result<u64> {
-        let (Some(key), Some(key_field)) = (&self.selector.key, self.view.manifest.key_field()) else {
+        let Some((key_field, key)) = &self.selector.key else {
             return Ok(0);
         };
         let last_id = self.storage.live.stored_head_id(key).await?;
@@ -152,7 +161,7 @@ impl Copies<'_> {
             UnlistedKind::Replaced | UnlistedKind::Uncommitted => {
                 volume.store.delete(&volume.object(&unlisted.file)).await?
             }
-            _ => volume.erase_from_unlisted(&unlisted.file, content, must_go).await?,
+            _ => volume.erase_from_unlisted(&self.view.manifest, &unlisted.file, content, must_go).await?,
         }
         Ok(is_found)
     }

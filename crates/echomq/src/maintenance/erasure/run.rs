@@ -16,7 +16,7 @@ use crate::model::id::{EntryId, EventId, IdRange, Window};
 use crate::model::policy::Policy;
 use crate::model::retry::{Retry, too_busy};
 use crate::storage::CrashPoint;
-use crate::storage::archive::{Change, MAX_IDS_PER_LIST};
+use crate::storage::archive::{Change, ErasedList, MAX_IDS_PER_LIST, Manifest};
 use crate::storage::sync::{
     AbsentStream, StorageView, StreamStorage, SyncStatus, apply_patterns, observe, policy_in_force,
     reconcile_unless_gone,
@@ -73,58 +73,50 @@ pub(crate) async fn preview_erasure(storage: &Arc<StreamStorage>, selection: &Se
 pub(crate) async fn erase(storage: &Arc<StreamStorage>, selection: &Selection) -> Result<Erasure> {
     let mut retry = Retry::for_race();
     let mut done = Erasure::default();
+    let start = apply_patterns(storage, AbsentStream::Leave).await?;
+    let mut view = start.clone();
     loop {
-        let view = apply_patterns(storage, AbsentStream::Leave).await?;
-        match try_erase(storage, &view, selection, &mut done).boxed().await {
-            Err(error)
-                if storage
-                    .volume
-                    .as_ref()
-                    .is_some_and(|volume| volume.is_plan_outdated(&view.manifest, &error)) =>
-            {
-                retry.after_failure(error).await?;
-            }
-            erased => return erased.map(|()| done),
+        let Err(error) = try_erase(storage, &view, selection, end_of(&start), &mut done).boxed().await else {
+            return Ok(done);
+        };
+        if !storage.volume.as_ref().is_some_and(|volume| volume.is_plan_outdated(&view.manifest, &error)) {
+            return Err(error);
         }
+        retry.after_failure(error).await?;
+        view = reconcile_unless_gone(storage).await?;
+        require_same_history(&start, &view.manifest)?;
     }
 }
 
+/// Events after `through` were appended once the erasure had begun, and stay.
 async fn try_erase(
     storage: &Arc<StreamStorage>,
     start: &StorageView,
     selection: &Selection,
+    through: EntryId,
     done: &mut Erasure,
 ) -> Result<()> {
     let selector = selector_for(storage, start, start.policy(), selection)?;
-    let found = survey(storage, start, &selector, end_of(start)).await?;
+    let found = survey(storage, start, &selector, through).await?;
     if found.is_empty() {
         // A replica that was behind may have brought back the bytes of an earlier erasure.
         return free_memory(storage).await;
     }
     require_archiving(start, start.policy())?;
-    let volume = storage.volume_for(&start.live_state)?;
-    volume.check_may_delete().await?;
+    storage.volume_for(&start.live_state)?.check_may_delete().await?;
     done.copies = done.copies.max(found.copies);
     done.resumes |= found.resumes && done.events == 0;
 
     // Every erased event is archived first. So no archiver can come across one later, and no count has a hole.
     archive_only(storage).await?;
-    commit_matching_ids(storage, start, &selector, done).await?;
+    commit_matching_ids(storage, start, &selector, through, done).await?;
     done.segments += finish(storage).await?;
-
-    let view = reconcile_unless_gone(storage).await?;
-    let copies =
-        Copies { storage, view: &view, selector: &selector, through: end_of(start), action: Action::Count };
-    if copies.search().await? > 0 {
-        withdraw_table(volume, &view.manifest).await?;
-        Copies { action: Action::Erase, ..copies }.search().await?;
-        // A generation with no ids has the snapshots, the saved positions and the caches of those copies deleted too.
-        commit_ids(storage, start, &[]).await?;
-        finish(storage).await?;
-    }
+    erase_copies(storage, start, &selector, through).await?;
 
     // Once an erasure is finished, reads no longer leave out its ids. So this search shows what is really there.
-    let left = survey(storage, &reconcile_unless_gone(storage).await?, &selector, end_of(start)).await?;
+    let end = reconcile_unless_gone(storage).await?;
+    require_same_history(start, &end.manifest)?;
+    let left = survey(storage, &end, &selector, through).await?;
     match left.events + left.copies {
         0 => Ok(()),
         count => Err(error!(
@@ -132,6 +124,49 @@ async fn try_erase(
             "{count} of the events or their copies are still there; run the erasure again"
         )),
     }
+}
+
+/// Erases the copies that the log's ids have not led to.
+async fn erase_copies(
+    storage: &StreamStorage,
+    start: &StorageView,
+    selector: &Selector,
+    through: EntryId,
+) -> Result<()> {
+    let view = reconcile_unless_gone(storage).await?;
+    let found = Copies { storage, view: &view, selector, through, action: Action::Count }.search().await?;
+    if found.count == 0 {
+        return Ok(());
+    }
+    // A generation with no ids has the snapshots, the saved positions and the caches of those copies deleted too.
+    // It is committed first, since after a kill there may be no copy left to show that this is still to do.
+    let volume = storage.volume_for(&view.live_state)?;
+    let mut no_ids = volume.upload_erased_ids(&[]).await?;
+    if found.has_set_aside_entry {
+        // This has the server trimmed that far. The entry's id cannot be listed, since an archived event may share it.
+        no_ids.range = IdRange::new(view.manifest.last_archived_id(), view.manifest.last_archived_id());
+    }
+    commit_list(storage, start, &no_ids).await?;
+
+    let view = reconcile_unless_gone(storage).await?;
+    withdraw_table(volume, &view.manifest).await?;
+    Copies { storage, view: &view, selector, through, action: Action::Erase }.search().await?;
+    CrashPoint::CopiesErased.reach();
+
+    // An archiver may have finished that generation while some copies were still there.
+    commit_list(storage, start, &no_ids).await?;
+    finish(storage).await.map(drop)
+}
+
+/// In another history, the same ids are those of other events.
+fn require_same_history(start: &StorageView, latest: &Manifest) -> Result<()> {
+    if start.manifest.history == latest.history {
+        return Ok(());
+    }
+    Err(error!(
+        Conflict,
+        "a new history began during the erasure; run it again by a key or a condition, which reach the earlier ones too"
+    ))
 }
 
 fn end_of(view: &StorageView) -> EntryId {
@@ -179,7 +214,8 @@ async fn survey(
     let mut read = start_read(storage, selector.query(Window::ALL.through(through)));
     // What lies in a gap is not in the log, so gaps are passed over.
     while let Some(step) = read.next().await? {
-        let ReadStep::Events(events) = step else { continue };
+        let ReadStep::Events(mut events) = step else { continue };
+        events.retain(|event| selector.has_key(event));
         found.count(&events);
         found.sample.extend(events.iter().take(SAMPLE_EVENTS - found.sample.len()).map(Event::detached));
         let segments =
@@ -187,7 +223,7 @@ async fn survey(
         files.extend(segments.map(|segment| &segment.file));
     }
     found.segments = files.len() as u64;
-    found.copies = Copies { storage, view, selector, through, action: Action::Count }.search().await?;
+    found.copies = Copies { storage, view, selector, through, action: Action::Count }.search().await?.count;
     Ok(found)
 }
 
@@ -195,21 +231,26 @@ async fn commit_matching_ids(
     storage: &Arc<StreamStorage>,
     start: &StorageView,
     selector: &Selector,
+    through: EntryId,
     done: &mut Erasure,
 ) -> Result<()> {
-    let query = Query { fields: Some(Arc::default()), ..selector.query(Window::ALL.through(end_of(start))) };
+    let volume = storage.volume_for(&start.live_state)?;
+    let fields = selector.key.iter().map(|(key_field, _)| key_field.clone()).collect();
+    let query = Query { fields: Some(fields), ..selector.query(Window::ALL.through(through)) };
     let mut read = start_read(storage, query);
     let mut ids = Vec::new();
     let mut found = done.clone();
     loop {
-        let step = read.next().await?;
-        if let Some(ReadStep::Events(events)) = &step {
+        let mut step = read.next().await?;
+        if let Some(ReadStep::Events(events)) = &mut step {
+            events.retain(|event| selector.has_key(event));
             found.count(events);
             ids.extend(events.iter().map(Event::entry));
         }
         // A step has at most a row group's events, so a list stays within its limit.
         if ids.len() >= MAX_IDS_PER_LIST / 2 || (step.is_none() && !ids.is_empty()) {
-            commit_ids(storage, start, &std::mem::take(&mut ids)).await?;
+            commit_list(storage, start, &volume.upload_erased_ids(&ids).await?).await?;
+            ids.clear();
             *done = found.clone();
         }
         if step.is_none() {
@@ -218,14 +259,14 @@ async fn commit_matching_ids(
     }
 }
 
-async fn commit_ids(storage: &StreamStorage, start: &StorageView, ids: &[EntryId]) -> Result<()> {
+async fn commit_list(storage: &StreamStorage, start: &StorageView, list: &ErasedList) -> Result<()> {
     let volume = storage.volume_for(&start.live_state)?;
-    let list = volume.upload_erased_ids(ids).await?;
     let mut retry = Retry::for_race();
     loop {
         let manifest = volume.refresh().await?;
-        // After a wipe or in another history, these ids may come to be those of other events.
-        if manifest.history != start.manifest.history || list.range.through > manifest.last_archived_id() {
+        require_same_history(start, &manifest)?;
+        // After a wipe, ids that are not archived may come to be those of other events.
+        if list.range.through > manifest.last_archived_id() {
             return Err(too_busy());
         }
         if volume.commit(&manifest, vec![Change::Erase(list.clone())]).await?.is_some() {

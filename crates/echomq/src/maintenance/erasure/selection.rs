@@ -27,7 +27,8 @@ pub(super) struct Selector {
     /// If these are given, they are in order, and there is no condition.
     pub(super) ids: Option<Arc<[EntryId]>>,
     pub(super) conditions: Arc<[Condition]>,
-    pub(super) key: Option<Vec<u8>>,
+    /// The key field, and the key.
+    pub(super) key: Option<(String, Vec<u8>)>,
 }
 
 impl Selector {
@@ -40,8 +41,9 @@ impl Selector {
             }
             // This searches every segment's bloom filters, so that nothing rests on the key heads being complete.
             Selection::Key(key) => {
-                let has_key = Condition::equals(key_field.ok_or_else(no_key_field)?, key);
-                Self { conditions: [has_key].into(), key: Some(key.clone()), ..everything }
+                let key_field = key_field.ok_or_else(no_key_field)?;
+                let conditions = [Condition::equals(key_field, key)].into();
+                Self { conditions, key: Some((key_field.to_owned(), key.clone())), ..everything }
             }
             Selection::Matching(conditions) if conditions.is_empty() => {
                 return Err(error!(
@@ -58,6 +60,12 @@ impl Selector {
     pub(super) fn matches(&self, event: &Event) -> bool {
         self.ids.as_ref().is_none_or(|ids| ids.binary_search(&event.entry()).is_ok())
             && self.conditions.iter().all(|condition| condition.matches(event))
+            && self.has_key(event)
+    }
+
+    /// A condition takes a name with dots for a path too, and a key field is never one.
+    pub(super) fn has_key(&self, event: &Event) -> bool {
+        self.key.as_ref().is_none_or(|(key_field, key)| event.get(key_field) == Some(key))
     }
 
     pub(super) fn query(&self, window: Window) -> Query {

@@ -40,7 +40,7 @@ mod volume;
 
 pub(crate) use columns::JSON_MARKER_COLUMN;
 pub(crate) use commit::{Adoption, Change};
-pub(crate) use erasures::MAX_IDS_PER_LIST;
+pub(crate) use erasures::{ErasedList, MAX_IDS_PER_LIST};
 pub(crate) use listing::VolumeList;
 pub(crate) use manifest::Manifest;
 pub(crate) use retired::{files_to_bundle, now_ms};

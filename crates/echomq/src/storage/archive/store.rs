@@ -95,6 +95,10 @@ impl Store {
         self.bloom_filters.retain(is_kept);
         self.decoded_row_groups.retain(is_kept);
         self.single_events.retain(is_kept);
+        self.forget_on_disk(volume, kept).await
+    }
+
+    pub(super) async fn forget_on_disk(&self, volume: &str, kept: &[Segment]) -> Result<()> {
         match &self.disk_cache {
             Some(cache) => cache.forget_volume(volume, kept).await,
             None => Ok(()),

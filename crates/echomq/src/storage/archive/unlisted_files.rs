@@ -102,12 +102,17 @@ impl Volume {
     /// Takes events out of a file whose other events are to be kept.
     pub(crate) async fn erase_from_unlisted(
         &self,
+        planned: &Manifest,
         file: &str,
         content: FileContent,
         must_go: impl Fn(&Event) -> bool + Send + 'static,
     ) -> Result<()> {
         let rest = blocking(move || content.without(must_go)).await??;
         let manifest = self.refresh().await?;
+        // Another erasure may have taken events out since the file was read, and writing it now would put them back.
+        if manifest.erasures.mark != planned.erasures.mark {
+            return Err(error!(Unavailable, "another erasure is running; run this one again afterwards"));
+        }
         let may_be_read = manifest.earlier_histories > 0
             && self.earlier_histories(&manifest).await?.iter().any(|history| history.lists(file));
         match rest {

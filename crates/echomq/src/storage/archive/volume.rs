@@ -131,9 +131,17 @@ impl Volume {
             }
         };
         // This is how each host's caches follow an erasure or a purge that another host has made.
-        if manifest.forgotten_at != earlier.map(|earlier| earlier.forgotten_at).unwrap_or_default()
-            && let Err(error) = self.forget_cached(&manifest).boxed().await
-        {
+        let forgotten = match earlier {
+            Some(earlier) if earlier.forgotten_at != manifest.forgotten_at => {
+                self.forget_cached(&manifest).boxed().await
+            }
+            // A volume that has only just been opened has nothing in memory, so the other volumes' items are left there.
+            None if manifest.forgotten_at != 0 => {
+                self.store.forget_on_disk(&self.folder, &manifest.segments).boxed().await
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = forgotten {
             tracing::error!(%error, "erased events may still be in this cache; delete its folder");
         }
         manifest

@@ -1,5 +1,6 @@
 //! An erased value is nowhere, everything else is as it was, and nobody takes the erased events for a loss.
 
+mod copies;
 mod readers;
 mod traces;
 
@@ -304,56 +305,6 @@ async fn another_host_clears_its_cache_when_it_next_reads_and_so_does_a_purge() 
 }
 
 #[tokio::test]
-async fn copies_are_erased_even_where_the_log_no_longer_has_the_event() {
-    let world = World::new().await;
-    let stream = world.log().await;
-    stream.set_policy(keep(0).key_field("k")).await.unwrap();
-    // These stay in the files of a history that has ended.
-    fill_with(&stream, 0..10, event).await;
-    stream.sweep().await.unwrap();
-    stream.attach(Attach::New).await.unwrap();
-
-    stream.set_policy(keep(0).key_field("k").archive_for(Duration::ZERO)).await.unwrap();
-    fill_with(&stream, 50..60, event).await;
-    stream.group("dead", Start::Beginning).drain().run(give_up_on_person).await.unwrap();
-    eventually("the expiry", async || {
-        stream.sweep().await.is_ok() && stream.segments().await.unwrap().is_empty()
-    })
-    .await;
-
-    let erased = stream.erase(&person()).await.unwrap();
-    assert_eq!((erased.events, erased.copies), (0, 4));
-    let objects = objects_in_folder(world.archive.path());
-    assert_eq!(holding(&objects, PERSON), [""; 0]);
-    assert_eq!(holding(&objects, "other-1").len(), 1, "the ended history keeps its other events");
-    assert!(!fresh_dump_holds(&world.server, PERSON).await);
-}
-
-#[tokio::test]
-async fn a_key_that_has_gone_or_was_used_again_is_erased_from_every_history() {
-    let world = World::new().await;
-    let bus = world.bus().await;
-    set_pattern(&bus, "key:run:*", keep(10).iceberg(true)).await;
-    let stream = raw(&bus, "run:1");
-    for _ in 0..2 {
-        for (id, user) in [("1-1", "other"), ("1-2", PERSON)] {
-            world.run(&format!("XADD run:1 {id} user {user}")).await;
-        }
-        stream.sweep().await.unwrap();
-        world.run("DEL run:1").await;
-        stream.sweep().await.unwrap();
-    }
-
-    let erased = stream.erase(&Selection::Matching(vec![Condition::equals("user", PERSON)])).await.unwrap();
-    assert_eq!((erased.events, erased.copies), (1, 1));
-    assert_eq!(holding(&objects_in_folder(world.archive.path()), PERSON), [""; 0]);
-    for history in [1, 2] {
-        assert_eq!(ids(stream.history(history).await.unwrap().read(..)).await, [entry(1, 1)]);
-    }
-    assert_eq!(world.keys("*run*").await, [""; 0]);
-}
-
-#[tokio::test]
 async fn ids_and_conditions_choose_events_even_whole_segments_and_many_times_over() {
     let world = World::new().await;
     let stream = world.log().await;
@@ -381,6 +332,17 @@ async fn ids_and_conditions_choose_events_even_whole_segments_and_many_times_ove
     }
     assert_eq!(numbers(stream.read(..)).await, [upto(18..40), upto(60..62)].concat());
     assert_eq!(stream.info().await.unwrap().erased, 38);
+}
+
+#[tokio::test]
+async fn a_key_field_with_a_dot_is_no_path() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).key_field("user.id")).await.unwrap();
+    stream.append(numbered(0).field("user.id", "u-1")).await.unwrap();
+    stream.append(numbered(1).field("user", r#"{"id":"u-1"}"#)).await.unwrap();
+    assert_eq!(stream.erase(&Selection::Key("u-1".into())).await.unwrap().events, 1);
+    assert_eq!(numbers(stream.read(..)).await, [1]);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 //! A manifest file lists some segments, and a manifest list names those files. The names and ids in the two
 //! `.avsc` schemas are fixed by Iceberg's specification.
 
-use apache_avro::{Reader, Schema, Writer};
+use apache_avro::{Codec, DeflateSettings, Reader, Schema, Writer};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -137,7 +137,8 @@ fn write(
     records: impl IntoIterator<Item = impl Serialize>,
 ) -> apache_avro::AvroResult<Bytes> {
     let schema = Schema::parse_str(schema)?;
-    let mut writer = Writer::new(&schema, Vec::new())?;
+    // With no compression the header would name no codec, and PyIceberg refuses such a file.
+    let mut writer = Writer::with_codec(&schema, Vec::new(), Codec::Deflate(DeflateSettings::default()))?;
     for (name, value) in header.into_iter().chain([("format-version", "2".to_owned())]) {
         writer.add_user_metadata(name.to_owned(), value)?;
     }

@@ -4,7 +4,7 @@
 //! that leads engines to it. So a writer that is killed leaves the version before in force. One that stalls can move
 //! the hint back, so each writer looks again afterwards, and every sweep checks the hint.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -142,15 +142,21 @@ impl Volume {
         Ok(listing)
     }
 
-    /// A version reuses only files of the one before it. So whatever the oldest kept version does not use, none does.
+    /// A version reuses only files of the one that it was built on. Among rivals, that may not be the one just before it,
+    /// so the newest version's files are spared as well as those of the oldest that is kept.
     async fn delete_versions(&self, listing: &Listing, versions_kept: usize) -> Result<()> {
-        let Some(&oldest_kept) = listing.versions().iter().nth_back(versions_kept - 1) else {
-            return Ok(());
-        };
-        let Some(files) = self.read_manifest_list(&self.read_metadata(Some(oldest_kept)).await?).await?
+        let versions = listing.versions();
+        let (Some(&oldest_kept), Some(&newest)) =
+            (versions.iter().nth_back(versions_kept - 1), versions.last())
         else {
             return Ok(());
         };
+        let mut files = Vec::new();
+        for number in BTreeSet::from([oldest_kept, newest]) {
+            files.extend(
+                self.read_manifest_list(&self.read_metadata(Some(number)).await?).await?.unwrap_or_default(),
+            );
+        }
         let in_use: HashSet<_> = files.iter().map(|file| name_in(&file.manifest_path)).collect();
         let is_old = |name: &&String| version_of(name).is_some_and(|number| number < oldest_kept);
         self.delete_metadata(listing.0.iter().filter(is_old).filter(|name| !in_use.contains(name.as_str())))

@@ -66,13 +66,18 @@ impl FieldsSeen {
         self.fields.iter().map(|(name, is_binary)| (name.as_str(), *is_binary))
     }
 
+    /// Returns whether there may have been more fields than these.
+    pub(super) fn is_full(&self) -> bool {
+        self.fields.len() == MAX_FIELDS_SEEN
+    }
+
     pub(crate) fn add(&mut self, wire_name: &[u8], is_binary: bool) {
         let name = column_name(wire_name);
         if let Some(&index) = self.index_by_name.get(name) {
             self.fields[index].1 |= is_binary;
         } else if let Ok(text) = str::from_utf8(name)
             && suits_sql(text)
-            && self.fields.len() < MAX_FIELDS_SEEN
+            && !self.is_full()
         {
             self.index_by_name.insert(name.to_vec(), self.fields.len());
             self.fields.push((text.to_owned(), is_binary));

@@ -54,6 +54,10 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
+    pub(super) fn exact_fields(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter(|column| column.is_exact).map(|column| column.field.as_str())
+    }
+
     pub(crate) fn exact_column(&self, field: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.is_exact && column.field == field)
     }
@@ -68,7 +72,7 @@ impl Registry {
     pub(crate) fn extended(&self, fields: &FieldsSeen, policy: Option<&Policy>) -> Self {
         let mut extended = self.clone();
         let mut names = SqlNames::beside(self);
-        let room = MAX_FIELDS.saturating_sub(self.columns.iter().filter(|column| column.is_exact).count());
+        let room = MAX_FIELDS.saturating_sub(self.exact_fields().count());
         for (field, is_binary) in
             fields.iter().filter(|(field, _)| self.exact_column(field).is_none()).take(room)
         {

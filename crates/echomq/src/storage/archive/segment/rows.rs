@@ -172,6 +172,9 @@ impl RowGroupBuilder {
         let shape = self.last_shape.get_or_insert_with(|| Shape::of(branded, pairs, &self.schema));
 
         let mut extras = Vec::new();
+        let key_field = self.schema.key_field.as_ref();
+        let is_key =
+            |pair: &Pair<'_>| key_field.is_some_and(|field| field.as_bytes() == column_name(pair.name));
         for (pair, place) in pairs.iter().zip(&shape.pairs) {
             if let Some(column) = place.column {
                 // The shape says that the entry has this pair, so a NULL in its column can only stand for JSON's.
@@ -179,17 +182,13 @@ impl RowGroupBuilder {
                     && pair.value == b"null"
                     && event.value_at(&self.schema.exact[column].field).is_none();
                 self.values[column].append_option((!is_json_null).then_some(pair.value));
+                self.has_keys_outside_column |= is_json_null && is_key(pair);
                 continue;
             }
             if let Some(id) = place.missed_column {
                 *self.misfits.entry(id).or_default() += 1;
             }
-            let is_key = self
-                .schema
-                .key_field
-                .as_ref()
-                .is_some_and(|field| field.as_bytes() == column_name(pair.name));
-            self.has_keys_outside_column |= is_key;
+            self.has_keys_outside_column |= is_key(pair);
             extras.push([BASE64_STANDARD.encode(pair.name), BASE64_STANDARD.encode(pair.value)]);
         }
         for &column in &shape.unused_columns {

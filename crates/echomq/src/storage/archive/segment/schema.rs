@@ -28,7 +28,12 @@ impl Schema {
     pub(crate) fn new(fields: &FieldsSeen, registry: Option<&Registry>, policy: Option<&Policy>) -> Self {
         let key_field = policy.and_then(Policy::get_key_field);
         let mut key_first = FieldsSeen::default();
-        for field in key_field.into_iter().chain(fields.iter().map(|(field, _)| field)) {
+        // A registered field must never go in `_extra` for having been overlooked, since the table would lack its value.
+        let maybe_overlooked =
+            registry.filter(|_| fields.is_full()).into_iter().flat_map(Registry::exact_fields);
+        for field in
+            key_field.into_iter().chain(maybe_overlooked).chain(fields.iter().map(|(field, _)| field))
+        {
             key_first.add(field.as_bytes(), false);
         }
         let names = key_first.iter().map(|(field, _)| field);
