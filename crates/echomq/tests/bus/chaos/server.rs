@@ -201,7 +201,9 @@ impl Server {
     /// The server is asked first, so the archive can only have gained since.
     pub async fn check_nothing_unarchived_has_left(&mut self, handles: &Handles) {
         let (added, live) = self.counts().await;
-        let archived = handles.offline.info().await.unwrap().archived;
+        let info = handles.offline.info().await.unwrap();
+        // An event is archived before it is erased.
+        let archived = info.archived + info.erased;
         if added - live > archived {
             self.broken.push(format!(
                 "law 3: {} events have left memory, and {archived} are archived",
