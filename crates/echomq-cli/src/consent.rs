@@ -13,6 +13,10 @@ pub struct Consent {
 }
 
 impl Consent {
+    pub fn is_given(self) -> bool {
+        self.yes
+    }
+
     /// Fails unless the user agrees. `action` completes the sentence "This will …".
     pub fn require(self, action: &str) -> Result {
         if self.yes {

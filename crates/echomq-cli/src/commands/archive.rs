@@ -21,7 +21,9 @@ pub enum Archive {
     #[command(after_help = "Example:\n  emq archive sql quakes > view.sql && duckdb -init view.sql")]
     Sql(StreamOrPattern),
     /// Print the path or URL of the stream's Iceberg table, which never changes
-    #[command(after_help = "Examples:\n  emq archive table quakes\n  duckdb -c \"FROM iceberg_scan('$(emq archive table quakes)')\"")]
+    #[command(
+        after_help = "Examples:\n  emq archive table quakes\n  duckdb -c \"FROM iceberg_scan('$(emq archive table quakes)')\""
+    )]
     Table(StreamArgument),
     /// Read the whole stream, and list each field with the type that its values fit
     #[command(after_help = "Example:\n  emq archive columns quakes")]

@@ -9,11 +9,12 @@ use super::target::{StreamOrPattern, Target};
 use crate::consent::Consent;
 use crate::context::Context;
 use crate::failure::{Failure, Result, failure};
+use crate::lookup;
 use crate::output::report::{Report, report};
 use crate::output::{notice, progress};
 
 const PREVIEWS_AT_ONCE: usize = 4;
-/// Of a pattern's streams, only this many have some of their events shown.
+/// Of a pattern's streams, only this many have some of their events shown, or the conditions' names looked for.
 const STREAMS_WITH_SAMPLES: usize = 5;
 
 /// Erase events for good, from the server, the archive and the cache
@@ -60,10 +61,14 @@ impl Which {
 impl Erase {
     pub async fn run(self, context: &Context) -> Result {
         let selection = self.which.selection();
-        let streams = open_streams(self.target.target(), &selection, context).await?;
+        let streams = open_streams(self.target.target(), context).await?;
+        warn_of_absent_names(&streams, &selection).await;
         let mut list = StreamList::default();
         let previews = preview(streams, &selection, &mut list).await;
-        show_samples(&previews);
+        // With --yes nobody is looking, and the very data that is to be forgotten would end up in some job's log.
+        if self.dry_run || !self.consent.is_given() {
+            show_samples(&previews);
+        }
 
         if self.dry_run {
             previews.iter().for_each(|(stream, preview)| list.add(Ok(describe(stream, preview, true))));
@@ -87,26 +92,41 @@ impl Erase {
     }
 }
 
-async fn open_streams(target: Target, selection: &Selection, context: &Context) -> Result<Vec<Stream>> {
+async fn open_streams(target: Target, context: &Context) -> Result<Vec<Stream>> {
+    let bus = context.bus().await?;
     let pattern = match target {
         Target::Pattern(pattern) => pattern,
         Target::Stream(name) => {
-            let stream = context.existing_stream(&name).await?;
-            // A mistyped name would otherwise pass for a person who has no events.
-            if let Selection::Matching(conditions) = selection {
-                let sample = search::newest_events(&stream).await?;
-                conditions.iter().for_each(|condition| search::warn_if_absent(&sample, condition.name()));
-            }
-            return Ok(vec![stream]);
+            let is_like_glob = name.key().contains(&b'*');
+            let advice = if is_like_glob {
+                "--pattern takes a glob"
+            } else {
+                "`emq rm --purge` deletes a removed stream's files"
+            };
+            return Ok(vec![
+                lookup::existing_stream(&bus, &name).await.map_err(|failure| failure.and(advice))?,
+            ]);
         }
     };
-    let bus = context.bus().await?;
     let names = bus.streams().await?.into_iter().filter(|name| pattern.matches(name));
     let streams: Vec<_> = names.map(|name| bus.open(name)).collect();
     if streams.is_empty() {
         return Err(failure!(Failed, "no stream matches {pattern}; `emq ls` lists them"));
     }
     Ok(streams)
+}
+
+/// A mistyped name would otherwise pass for a person who has no events.
+async fn warn_of_absent_names(streams: &[Stream], selection: &Selection) {
+    let Selection::Matching(conditions) = selection else { return };
+    let mut sample = Vec::new();
+    for stream in streams.iter().take(STREAMS_WITH_SAMPLES) {
+        match search::newest_events(stream).await {
+            Ok(events) => sample.extend(events),
+            Err(failure) => notice(format_args!("cannot check the conditions' names: {failure}")),
+        }
+    }
+    conditions.iter().for_each(|condition| search::warn_if_absent(&sample, condition.name()));
 }
 
 /// Returns the streams that have anything to erase. One that fails goes on the list, and does not hold up the rest.
@@ -141,11 +161,7 @@ fn show_samples(previews: &[(Stream, Erasure)]) {
             notice(format_args!("{name}: an earlier erasure was cut short, and has yet to be finished"));
         }
         if !preview.sample.is_empty() {
-            notice(format_args!(
-                "{name}: {} of the events that match, out of {}:",
-                preview.sample.len(),
-                preview.events
-            ));
+            notice(format_args!("{name}: {} to erase, starting with:", preview.events));
         }
         preview.sample.iter().for_each(|event| notice(format_args!("  {:.200}", format!("{event:?}"))));
     }
@@ -159,7 +175,7 @@ fn consequences(previews: &[(Stream, Erasure)]) -> String {
     };
     format!(
         "erase {events} of the events of {place} for good, with their copies; archive and trim what is in memory up to \
-         the last of them, and a little beyond; and move the archive to format 2, which the first release cannot open"
+         the last of them, and a little beyond; and leave the archive at format 2, which the first release cannot open"
     )
 }
 

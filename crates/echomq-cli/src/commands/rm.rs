@@ -43,6 +43,11 @@ impl Rm {
             return Err(lookup::no_such_stream(&context.bus().await?, &self.stream).await?);
         }
         notice(format_args!("deleted {}{and_segments}", self.stream));
+        if self.purge {
+            notice(
+                "the server's AOF and older dumps, backups and bucket versions may still hold its events; see docs/erasure.md",
+            );
+        }
         Ok(())
     }
 }

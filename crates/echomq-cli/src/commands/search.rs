@@ -59,8 +59,15 @@ pub fn warn_if_absent(sample: &[Event], name: &str) {
     let fields = sample.iter().flat_map(Event::fields);
     let names: BTreeSet<_> = fields.map(|field| String::from_utf8_lossy(field.name())).collect();
     let names = Vec::from_iter(names).join(", ");
+    let advice = match name {
+        "_time" => "; --from, --to and --as-of choose events by their own time",
+        _ if name.contains(['.', '[']) => {
+            "; a path is written like user.country or items.0.sku, with its members in their own case"
+        }
+        _ => "",
+    };
     notice(format_args!(
-        "none of the newest {} events has {name:?}; their fields are: {names:.500}",
+        "none of the newest {} events has {name:?}; their fields are: {names:.500}{advice}",
         sample.len()
     ));
 }

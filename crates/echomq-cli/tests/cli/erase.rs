@@ -23,11 +23,15 @@ async fn it_shows_what_it_will_erase_and_asks_first() {
         .fails(2, &["\"user\": \"u1\"", "erase 10 of", "format 2", "--yes"]);
     assert_eq!(emq.json("erase --pattern shop/* --key u1 --dry-run").await[1]["events"], 10);
     emq.run("erase shop/a --where usr=u1 --yes").await.fails(0, &["\"usr\"", "nothing was erased"]);
+    emq.run("erase --pattern shop/* --where usr=u1 --yes").await.fails(0, &["\"usr\"", "nothing was erased"]);
+    emq.run("erase shop/a --where n> --yes").await.fails(2, &["no value"]);
     emq.run("erase shop/a --yes").await.fails(2, &["--key"]);
     assert_eq!(emq.rows("read shop/a").await.len(), 30);
 
     assert_eq!(emq.json("erase --pattern shop/* --key u1 --yes").await.as_array().unwrap().len(), 2);
-    assert_eq!(emq.json("erase shop/a --where n>=15 --where user=u2 --yes").await[0]["events"], 5);
+    let unattended = emq.run("erase shop/a --where n>=15 --where user=u2 --yes").await;
+    assert!(!unattended.err.contains("u2"), "{}", unattended.err);
+    unattended.ok();
     let first = emq.rows("read shop/a --count 1").await[0]["id"].as_str().unwrap().to_owned();
     assert_eq!(emq.json(&format!("erase shop/a --id {first} --yes")).await[0]["first"], first);
     let info = emq.json("info shop/a").await;

@@ -124,6 +124,10 @@ impl FromStr for ColumnType {
         };
         match plain.or_else(decimal) {
             Some(found) => found.check(),
+            None if name.starts_with("decimal") => Err(error!(
+                Invalid,
+                "a decimal needs its digits in all and after the point, as in decimal(12,2)"
+            )),
             None => Err(error!(
                 Invalid,
                 "{text:?} is no type of a column; use int, float, decimal(P,S), bool, timestamp, text or binary"

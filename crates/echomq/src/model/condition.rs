@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
+use crate::model::column_type::parse_microseconds;
 use crate::model::error::{Error, Result, error};
 use crate::model::event::Event;
 use crate::model::number::Number;
@@ -17,6 +18,7 @@ const MAX_NAME_BYTES: usize = 1024;
 ///
 /// - The name is a field's, or a [path](Event::value_at) into JSON.
 /// - If the value is a number, it is compared as one, exactly: `n=7` holds for `7.0` and `007`.
+/// - If it is a time that starts with its date, as `2026-03-01` and `2026-03-01 14:30` do, it is compared as an instant.
 /// - Any other value is compared as text, byte by byte. So is one in double quotes, such as `zip="01234"`.
 /// - As in SQL, no condition holds for an event that lacks the field, or has JSON `null` there.
 ///
@@ -37,6 +39,8 @@ pub struct Condition {
     pub(crate) comparison: Comparison,
     pub(crate) value: Bytes,
     is_quoted: bool,
+    /// Its value in microseconds of Unix time, if that is compared as an instant.
+    pub(crate) instant: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +81,7 @@ impl Condition {
     /// Holds where the field has exactly these bytes. Use this, and not parsing, for a value that a user gave.
     pub fn equals(name: impl Into<String>, value: impl AsRef<[u8]>) -> Self {
         let value = Bytes::copy_from_slice(value.as_ref());
-        Self { name: name.into(), comparison: Comparison::Equal, value, is_quoted: true }
+        Self { name: name.into(), comparison: Comparison::Equal, value, is_quoted: true, instant: None }
     }
 
     /// The field or path that it is about.
@@ -101,15 +105,22 @@ impl Condition {
         if self.is_quoted { None } else { Number::parse(&self.value) }
     }
 
+    /// Returns whether its value is compared byte by byte. A number or a time can be written in many ways.
+    pub(crate) fn compares_text(&self) -> bool {
+        self.number().is_none() && self.instant.is_none()
+    }
+
     /// Returns a function that tests values. It has read the condition's own number once, for all of them.
     pub(crate) fn test(&self) -> impl Fn(&[u8]) -> bool {
         let own_number = self.number();
-        move |value| match own_number {
-            None => self.comparison.accepts(value.cmp(&self.value[..])),
-            Some(own_number) => match Number::parse(value) {
-                Some(number) => self.comparison.accepts(number.compare(own_number)),
-                None => self.comparison == Comparison::NotEqual,
-            },
+        move |value| {
+            let ordering = match (own_number, self.instant) {
+                (Some(own_number), _) => Number::parse(value).map(|number| number.compare(own_number)),
+                (_, Some(own_instant)) => parse_microseconds(value).map(|instant| instant.cmp(&own_instant)),
+                _ => Some(value.cmp(&self.value[..])),
+            };
+            ordering
+                .map_or(self.comparison == Comparison::NotEqual, |ordering| self.comparison.accepts(ordering))
         }
     }
 }
@@ -134,16 +145,45 @@ impl FromStr for Condition {
         if name.is_empty() || name.len() > MAX_NAME_BYTES {
             return Err(refused("it must start with the name of a field, of up to 1,024 bytes"));
         }
-        // Read as they stand, `a==1`, `a<>1` and `a='x'` would quietly match nothing, or the wrong events.
-        if value.starts_with(['=', '<', '>', '\'']) {
-            return Err(refused(
-                "its signs are = != < <= > >=, and text that needs quotes takes double ones",
-            ));
+        let quoted = value
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .filter(|text| !text.contains("\" "));
+        if let Some(reason) = likely_mistake(comparison, value).filter(|_| quoted.is_none()) {
+            return Err(refused(reason));
         }
-        let quoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        let value = Bytes::copy_from_slice(quoted.unwrap_or(value).as_bytes());
-        Ok(Self { name: name.to_owned(), comparison, value, is_quoted: quoted.is_some() })
+        Ok(Self {
+            name: name.to_owned(),
+            comparison,
+            value: Bytes::copy_from_slice(quoted.unwrap_or(value).as_bytes()),
+            is_quoted: quoted.is_some(),
+            instant: starts_with_date(value).then(|| parse_microseconds(value.as_bytes())).flatten(),
+        })
     }
+}
+
+/// Read as text, these values would quietly match nothing, or the wrong events. An erasure cannot be undone.
+fn likely_mistake(comparison: Comparison, value: &str) -> Option<&'static str> {
+    let is_ordering = !matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+    let is_like_number = value.bytes().all(|byte| b"0123456789+-., ".contains(&byte));
+    if value.starts_with(['=', '<', '>', '\'']) {
+        Some("its signs are = != < <= > >=, and text that needs quotes takes double ones")
+    } else if value.contains(['=', '<', '>']) && (is_ordering || value.contains([' ', ',', '&', '|'])) {
+        Some("it has a second sign; give each condition by itself, or put the value in double quotes")
+    } else if is_ordering && value.is_empty() {
+        Some("it has no value")
+    } else if is_ordering && is_like_number && value.contains(',') {
+        Some("write a number like -1234.5, or put text in double quotes")
+    } else if starts_with_date(value) && is_ordering && parse_microseconds(value.as_bytes()).is_none() {
+        Some("there is no such time; put text in double quotes")
+    } else {
+        None
+    }
+}
+
+fn starts_with_date(text: &str) -> bool {
+    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    text.len() >= 10 && text.bytes().zip(*b"0000-00-00").all(fits)
 }
 
 impl fmt::Display for Condition {
@@ -183,6 +223,29 @@ mod tests {
         assert_eq!(matching("key=a=b"), ["a=b"]);
         assert_eq!(matching("key="), [""]);
         assert_eq!(matching("other!=7"), [""; 0]);
+    }
+
+    #[test]
+    fn times_compare_as_instants_however_they_are_written() {
+        let events = events((1..).zip(["2026-03-01T09:30:00Z", "2026-03-01 09:30+01:00", "soon"]));
+        let holds = |text: &str| {
+            Vec::from_iter(events.iter().map(|event| text.parse::<Condition>().unwrap().matches(event)))
+        };
+        assert_eq!(holds("key>2026-03-01 09:00"), [true, false, false]);
+        assert_eq!(holds("key=2026-03-01T08:30:00.000Z"), [false, true, false]);
+        assert_eq!(holds(r#"key>"2026-03-01 09:00""#), [true, true, true]);
+    }
+
+    #[test]
+    fn two_conditions_in_one_and_a_value_that_is_missing_or_misspelt_are_refused() {
+        for text in
+            ["n>2 AND n<3", "a=x and n>4", "a=x,b=y", r#"a="x" or a="y""#, "n>", "n>4,5", "at>2026-02-30"]
+        {
+            assert!(text.parse::<Condition>().is_err(), "{text}");
+        }
+        for text in ["a=", "a=x, y", "a=YQ==", r#"a="x and n>4""#] {
+            assert!(text.parse::<Condition>().is_ok(), "{text}");
+        }
     }
 
     #[test]

@@ -76,3 +76,24 @@ async fn a_search_follows_and_a_table_of_one_keeps_up_with_events_that_do_not_ma
     assert_eq!(number(&swedes.try_next().await.unwrap().unwrap()), 3);
     assert_eq!(table.get_at_least("NO", ids[3], MS * 30_000).await.unwrap().as_ref().map(number), Some(1));
 }
+
+#[tokio::test]
+async fn a_search_by_time_finds_every_spelling_and_skips_by_a_typed_column() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0).key_field("at")).await.unwrap();
+    for (n, at) in (0..).zip(["2026-03-01 10:30+01:00", "2026-03-02T09:30:00Z"]) {
+        stream.append(numbered(n).field("at", at)).await.unwrap();
+        stream.sweep().await.unwrap();
+    }
+    for row_groups in [2, 1] {
+        let mut read = search(stream.read(..), "at=2026-03-01T09:30Z");
+        let events: Vec<_> = (&mut read).try_collect().await.unwrap();
+        assert_eq!(
+            (Vec::from_iter(events.iter().map(number)), read.cost().row_groups),
+            (vec![0], row_groups)
+        );
+        stream.set_policy(keep(0).key_field("at").column("at", ColumnType::Timestamp)).await.unwrap();
+        stream.sweep().await.unwrap();
+    }
+}

@@ -197,8 +197,8 @@ fn require_archiving(view: &StorageView, policy: Option<&Policy>) -> Result<()> 
     }
     Err(error!(
         Invalid,
-        "an erasure also takes the events around the erased ones out of memory, so the stream needs a policy that \
-         archives; `emq policy set` gives it one"
+        "nothing was erased from it: an erasure moves the events around the erased ones to the archive, so the stream \
+         needs a policy that archives; `emq policy set` gives it one"
     ))
 }
 

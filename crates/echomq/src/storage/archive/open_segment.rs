@@ -58,8 +58,8 @@ impl OpenSegment {
         }
         for condition in open.scan.conditions.iter() {
             needed.retain(|&index| open.footer.may_match(index, condition));
-            // A bloom filter knows only one way to write a number, and nothing of what lies within other fields.
-            let is_one_text = condition.comparison == Comparison::Equal && condition.number().is_none();
+            // A bloom filter knows only one way to write a number or a time, and nothing of what lies within other fields.
+            let is_one_text = condition.comparison == Comparison::Equal && condition.compares_text();
             if is_one_text && !condition.name().contains('.') && !needed.is_empty() {
                 open.drop_row_groups_without_key(&mut needed, condition.name(), &condition.value).await?;
             }

@@ -101,7 +101,14 @@ impl RowGroupStatistics<'_> {
             return false;
         };
         let orderings = match (condition.number(), column.column_type) {
-            (None, ColumnType::Text | ColumnType::Binary) => {
+            (None, ColumnType::Timestamp) => match (statistics, condition.instant) {
+                (Statistics::Int64(times), Some(instant)) => times
+                    .min_opt()
+                    .zip(times.max_opt())
+                    .map(|(least, greatest)| (least.cmp(&instant), greatest.cmp(&instant))),
+                _ => None,
+            },
+            (None, ColumnType::Text | ColumnType::Binary) if condition.compares_text() => {
                 let bounds = statistics.min_bytes_opt().zip(statistics.max_bytes_opt());
                 bounds.map(|(least, greatest)| (least.cmp(&condition.value), greatest.cmp(&condition.value)))
             }
