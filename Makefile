@@ -33,7 +33,7 @@ lint:
 	git ls-files -z '*.py' | xargs -0 ruff check --line-length 110
 	git ls-files -z '*.py' | xargs -0 ruff format --check --line-length 110
 	git ls-files -z '*.py' ':!*/tests/*' | xargs -0 mypy --strict
-	git ls-files -z '*.js' | xargs -0 eslint --config scripts/eslint.config.js
+	git ls-files -z '*.js' ':!*/vendor/*' | xargs -0 eslint --config scripts/eslint.config.js
 	tsc --project scripts/tsconfig.json
 
 # The released command against today's library and today's data. It needs the git history.

@@ -1,66 +1,15 @@
-//! Finds the field or path that a flag names. A field's case is ignored, as long as only one field fits.
+//! The field or path that a flag names, which may be written in another case than the events have it in.
 
 use std::borrow::Cow;
 
-use echomq::{Event, Events, Field};
+use echomq::internal::spelling::{list_names, spelling_in};
+use echomq::{Event, Events};
 use futures::TryStreamExt;
 
 use crate::failure::{Result, failure};
 
-/// Returns the field that `name` means, if there is one. `fields` may be called twice.
-pub fn find<'a, I: Iterator<Item = Field<'a>>>(
-    fields: impl Fn() -> I,
-    name: &str,
-) -> Result<Option<Field<'a>>> {
-    if let Some(exact) = fields().find(|field| field.name() == name.as_bytes()) {
-        return Ok(Some(exact));
-    }
-    let mut matches = fields().filter(|field| equals_ignoring_case(field.name(), name));
-    let first = matches.next();
-    if let (Some(first), Some(second)) = (first, matches.next()) {
-        let both = list_names([first, second].into_iter());
-        return Err(failure!(Usage, "{name:?} fits more than one field: {both}"));
-    }
-    Ok(first)
-}
-
-/// Returns whether the event has a field of exactly this name, or a value at this path.
-pub fn is_in(event: &Event, name: &str) -> bool {
-    event.get(name).is_some() || event.value_at(name).is_some()
-}
-
-/// Returns a field's name or a path as this event spells it, if the event has it.
-pub fn spelling_in(event: &Event, name: &str) -> Result<Option<String>> {
-    if is_in(event, name) {
-        return Ok(Some(name.to_owned()));
-    }
-    let dots = name.rmatch_indices('.').map(|(dot, _)| dot);
-    for (field_name, rest) in [name.len()].into_iter().chain(dots).map(|end| name.split_at(end)) {
-        let found = find(|| event.fields(), field_name).map_err(|failure| failure.at(event.id()))?;
-        let spelling = found.map(|field| format!("{}{rest}", String::from_utf8_lossy(field.name())));
-        if spelling.as_ref().is_some_and(|spelling| is_in(event, spelling)) {
-            return Ok(spelling);
-        }
-    }
-    Ok(None)
-}
-
-fn equals_ignoring_case(field_name: &[u8], name: &str) -> bool {
-    if field_name.is_ascii() {
-        return field_name.eq_ignore_ascii_case(name.as_bytes());
-    }
-    let Ok(field_name) = str::from_utf8(field_name) else {
-        return false;
-    };
-    let lowercase = field_name.chars().flat_map(char::to_lowercase);
-    lowercase.eq(name.chars().flat_map(char::to_lowercase))
-}
-
-/// Returns the fields' names with commas between them, for a message.
-pub fn list_names<'a>(fields: impl Iterator<Item = Field<'a>>) -> String {
-    let names: Vec<_> = fields.map(|field| String::from_utf8_lossy(field.name())).collect();
-    names.join(", ")
-}
+/// A key field and a time field are never paths. This ends a message about one that is missing.
+pub const FLATTEN_ADVICE: &str = "; `emq append --flatten` makes fields of nested members";
 
 /// A field's name from a flag. Some events may lack the field, but if all do, the name is mistyped.
 pub struct FieldName {

@@ -77,12 +77,12 @@ mod model;
 
 pub use bus::{Bus, BusBuilder};
 pub use groups::{
-    CursorInfo, DeadLetter, Deliveries, Delivery, Group, GroupInfo, Handled, HeldDelivery, PendingEvent,
-    Start,
+    CursorInfo, DeadLetter, Deliveries, Delivery, Group, GroupInfo, Handled, HeldDelivery, MemberInfo,
+    PendingEvent, Start,
 };
 pub use handler::{Backoff, Verdict};
 pub use jiff::Timestamp;
-pub use jobs::{DeadJob, Enqueued, Job, NewJob, Queue, QueueInfo, Worker};
+pub use jobs::{DeadJob, Enqueued, Job, JobInfo, JobState, NewJob, Queue, QueueInfo, Worker};
 pub use log::{Append, Appended, Durability, Events, ReadCost};
 pub use maintenance::{Archiver, ArchiverHandle, Erasure, Selection, StreamSummary, Sweep};
 pub use model::column_type::ColumnType;
@@ -116,7 +116,7 @@ pub mod internal {
     pub use crate::groups::group_label;
     pub use crate::model::metric_label::{pattern_label, stream_label};
     pub use crate::model::text::lossless_text;
-    pub use crate::model::time;
+    pub use crate::model::{spelling, time};
 
     pub mod stock {
         pub use crate::groups::stock_scripts::{ClaimOptions, PendingEntry};

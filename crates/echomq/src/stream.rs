@@ -2,6 +2,7 @@
 
 mod command_options;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use crate::report::{columns, info, sql_view};
 use crate::storage::sync;
 use crate::{
     Append, Attach, ColumnInfo, CursorInfo, DeadLetter, Decider, Entities, Entity, Erasure, EventId, Events,
-    Fold, Folding, Gap, Group, GroupInfo, Handled, Minter, NewEvent, PendingEvent, Policy, SegmentInfo,
-    Selection, Start, StreamInfo, StreamName, Sweep, TableBuilder, Window, groups, maintenance,
+    Fold, Folding, Gap, Group, GroupInfo, Handled, MemberInfo, Minter, NewEvent, PendingEvent, Policy,
+    SegmentInfo, Selection, Start, StreamInfo, StreamName, Sweep, TableBuilder, Window, groups, maintenance,
 };
 
 /// One ordered log, across the server and the archive.
@@ -62,6 +63,16 @@ impl Stream {
             // The counter is read on the connection that reconciled, so it is of the server that an append will meet.
             let view = sync::reconcile(storage).await?;
             storage.live.pinned_to(view.live_state.connection).progress(name).await
+        })
+        .await
+    }
+
+    /// Every counter that [`Append::progress`] has moved, by its name.
+    pub async fn progress_counters(&self) -> Result<BTreeMap<String, u64>> {
+        let storage = &self.log.storage;
+        self.named(async {
+            let view = sync::reconcile(storage).await?;
+            storage.live.pinned_to(view.live_state.connection).progress_counters().await
         })
         .await
     }
@@ -237,6 +248,11 @@ impl Stream {
         self.named(groups::seek(&self.log.storage, group, to)).await
     }
 
+    /// A group's members, by name.
+    pub async fn members(&self, group: &str) -> Result<Vec<MemberInfo>> {
+        self.named(groups::members(&self.log.storage.live, group)).await
+    }
+
     /// The events that a group's members have and have not finished. Those that have left memory come first.
     pub fn pending(&self, group: &str) -> Items<PendingEvent> {
         groups::pending(&self.log.storage.live, group)
@@ -244,7 +260,17 @@ impl Stream {
 
     /// The events that a group gave up on, in the order that it did.
     pub fn dead_letters(&self, group: &str) -> Items<DeadLetter> {
-        groups::dead_letters(&self.log.storage, group)
+        self.dead_letters_from(group, 0)
+    }
+
+    /// Like [`dead_letters`](Self::dead_letters), from this place in the list. The first is at 0.
+    pub fn dead_letters_from(&self, group: &str, place: u64) -> Items<DeadLetter> {
+        groups::dead_letters(&self.log.storage, group, place)
+    }
+
+    /// The group's dead letter for this event, if it has one. This looks through all its letters.
+    pub async fn dead_letter(&self, group: &str, id: EventId) -> Result<Option<DeadLetter>> {
+        self.named(groups::dead_letter(&self.log.storage, group, id.entry())).await
     }
 
     /// Hands a group's dead letters back to that group alone, and returns how many.

@@ -1,16 +1,12 @@
 //! The flag `--where`, which `emq read`, `emq table` and `emq fold` share.
 
-use std::collections::BTreeSet;
-
+use echomq::internal::spelling::{self, SAMPLE_EVENTS};
 use echomq::{Condition, Event, Stream};
 use futures::TryStreamExt;
 
 use crate::failure::Result;
 use crate::field;
 use crate::output::notice;
-
-/// Names are checked against this many of the newest events. Reading them all would cost more than the search does.
-const SAMPLE_EVENTS: u64 = 100;
 
 #[derive(clap::Args)]
 pub struct Search {
@@ -28,7 +24,8 @@ impl Search {
         let sample = newest_events(stream).await?;
         let mut conditions = Vec::new();
         for condition in &self.conditions {
-            let name = spelling_in(&sample, condition.name())?;
+            let name = spelling::spelling_among(&sample, condition.name())?;
+            warn_if_absent(&sample, &name);
             conditions.push(condition.clone().with_name(name));
         }
         Ok(conditions)
@@ -39,35 +36,19 @@ pub async fn newest_events(stream: &Stream) -> Result<Vec<Event>> {
     Ok(stream.read(..).reverse().allow_gaps().limit(SAMPLE_EVENTS).try_collect().await?)
 }
 
-/// A name that none of the events has is kept, since older ones may have it.
-fn spelling_in(sample: &[Event], name: &str) -> Result<String> {
-    if !sample.iter().any(|event| field::is_in(event, name)) {
-        for event in sample {
-            if let Some(spelling) = field::spelling_in(event, name)? {
-                return Ok(spelling);
-            }
-        }
-        warn_if_absent(sample, name);
+pub fn warn_if_absent(sample: &[Event], name: &str) {
+    if let Some(warning) = spelling::warning_if_absent(sample, name) {
+        let advice =
+            if name == "_time" { "; --from, --to and --as-of choose events by their own time" } else { "" };
+        notice(warning + advice);
     }
-    Ok(name.to_owned())
 }
 
-pub fn warn_if_absent(sample: &[Event], name: &str) {
-    if sample.is_empty() || sample.iter().any(|event| field::is_in(event, name)) {
-        return;
+/// With such a key field, every read by key is empty.
+pub async fn warn_if_key_field_is_absent(stream: &Stream, key_field: &str) -> Result {
+    let sample = newest_events(stream).await?;
+    if !sample.is_empty() && sample.iter().all(|event| event.get(key_field).is_none()) {
+        notice(spelling::describe_absence(&sample, key_field) + field::FLATTEN_ADVICE);
     }
-    let fields = sample.iter().flat_map(Event::fields);
-    let names: BTreeSet<_> = fields.map(|field| String::from_utf8_lossy(field.name())).collect();
-    let names = Vec::from_iter(names).join(", ");
-    let advice = match name {
-        "_time" => "; --from, --to and --as-of choose events by their own time",
-        _ if name.contains(['.', '[']) => {
-            "; a path is written like user.country or items.0.sku, with its members in their own case"
-        }
-        _ => "",
-    };
-    notice(format_args!(
-        "none of the newest {} events has {name:?}; their fields are: {names:.500}{advice}",
-        sample.len()
-    ));
+    Ok(())
 }

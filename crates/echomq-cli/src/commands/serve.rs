@@ -30,6 +30,12 @@ pub struct Serve {
     /// A host name by which the console is reached, besides localhost and IP addresses
     #[arg(long, value_name = "NAME")]
     http_host: Vec<String>,
+    /// A site, such as `https://app.example.com`, whose pages may use the API and follow streams
+    #[arg(long, value_name = "ORIGIN")]
+    http_origin: Vec<String>,
+    /// How many clients may follow streams over HTTP at once
+    #[arg(long, value_name = "N", default_value_t = HttpOptions::DEFAULT_MAX_FOLLOWERS)]
+    http_max_followers: usize,
     /// Speak RESP here: any Redis client's reads and groups then see archived history too
     #[arg(long, value_name = "ADDR")]
     resp: Option<String>,
@@ -85,9 +91,12 @@ impl Serve {
     }
 
     fn http_options(&self) -> HttpOptions {
-        let mut options = HttpOptions::default();
+        let mut options = HttpOptions::default().max_followers(self.http_max_followers);
         if let Some(token) = &self.http_token {
             options = options.token(token);
+        }
+        for origin in &self.http_origin {
+            options = options.allow_origin(origin);
         }
         for name in &self.http_host {
             options = options.allow_host(name);

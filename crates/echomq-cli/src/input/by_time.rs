@@ -2,13 +2,14 @@
 
 use std::io;
 
+use echomq::internal::spelling;
 use echomq::internal::time::{self, DateOrder, Locale, TimeError};
 use echomq::{EntryId, EventId, NewEvent, Snowflake, Timestamp};
 
 use super::file::InputFile;
 use super::record::{NewEvents, Record};
 use super::sort::{SortedEvents, Sorter, TimedEvent};
-use super::summary::{Summary, SummaryBuilder};
+use super::summary::{EarlierImports, Summary, SummaryBuilder};
 use crate::failure::{Failure, Result, failure};
 use crate::field;
 use crate::output::notice;
@@ -34,6 +35,8 @@ impl IdKind {
 
 pub struct TimeField<'a> {
     pub name: &'a str,
+    /// The `strftime` form that its values have, if the user has given one.
+    pub format: Option<&'a str>,
     pub locale: Locale,
     pub id_kind: IdKind,
 }
@@ -44,17 +47,20 @@ pub struct SortedFile {
 }
 
 impl TimeField<'_> {
-    pub fn sort(mut self, file: &InputFile) -> Result<SortedFile> {
+    pub fn sort(mut self, file: &InputFile, earlier_imports: &EarlierImports) -> Result<SortedFile> {
         let now = Timestamp::now();
-        let mut summary = SummaryBuilder::default();
+        let mut summary = SummaryBuilder::looking_for(earlier_imports);
         let mut sorter = Sorter::new(SORT_MEMORY_BYTES);
         let mut needs_date_order = false;
         let scanned = file.scan(|Record { line, event }| {
             let text = self.text_in(&event)?;
-            let instant = self.locale.instant(text).map_err(|error| {
-                needs_date_order = error == TimeError::Order;
-                error.about(text)
-            })?;
+            let instant = match self.format {
+                Some(format) => self.instant_in_format(format, text)?,
+                None => self.locale.instant(text).map_err(|error| {
+                    needs_date_order = error == TimeError::Order;
+                    Failure::from(error.about(text)).and("--time-format says how it is written")
+                })?,
+            };
             let id = self.first_id_at(instant, now)?;
             summary.add(&event, Some(id), line);
             sorter.push(TimedEvent { ms: id.entry().ms(), event }).map_err(sort_failed)
@@ -64,11 +70,21 @@ impl TimeField<'_> {
         if needs_date_order && let Some(order) = self.find_date_order(file)? {
             drop(sorter);
             self.locale.order = Some(order);
-            return self.sort(file);
+            return self.sort(file, earlier_imports);
         }
         scanned?.into_iter().for_each(notice);
         let sorted = sorter.finish().map_err(sort_failed)?;
         Ok(SortedFile { events: with_ids(sorted, self.id_kind), summary: summary.build() })
+    }
+
+    fn instant_in_format(&self, format: &str, text: &str) -> Result<Timestamp> {
+        let parsed = jiff::fmt::strtime::parse(format, text.trim()).and_then(|written| {
+            if written.offset().is_some() || written.timestamp().is_some() {
+                return written.to_timestamp();
+            }
+            self.locale.zone.to_ambiguous_timestamp(written.to_datetime()?).unambiguous()
+        });
+        parsed.map_err(|cause| failure!(Usage, "{text:.80?} does not fit --time-format {format:?}: {cause}"))
     }
 
     /// Returns the order of the first date in the file that can be read in only one way.
@@ -83,9 +99,14 @@ impl TimeField<'_> {
     }
 
     fn text_in<'event>(&self, event: &'event NewEvent) -> Result<&'event str> {
-        let Some(found) = field::find(|| event.fields(), self.name)? else {
-            let names = field::list_names(event.fields());
-            return Err(failure!(Usage, "there is no field {:?}; the fields are: {names}", self.name));
+        let Some(found) = spelling::find_field(|| event.fields(), self.name)? else {
+            let names = spelling::list_names(event.fields());
+            let advice = if self.name.contains('.') { field::FLATTEN_ADVICE } else { "" };
+            return Err(failure!(
+                Usage,
+                "there is no field {:?}; the fields are: {names}{advice}",
+                self.name
+            ));
         };
         str::from_utf8(found.value()).map_err(|cause| failure!(Usage, "the time is not text: {cause}"))
     }
@@ -99,7 +120,7 @@ impl TimeField<'_> {
             return Err(refusal("not after 1970, where ids begin; mend it"));
         };
         let id = self.id_kind.id_for(EntryId::new(ms, 0));
-        id.ok_or_else(|| refusal("before 2024, where branded ids begin; append to a raw key (key:NAME)"))
+        id.ok_or_else(|| refusal("before 2024, where branded ids begin; append to a raw key (key:NAME), with --keep-types for JSON"))
     }
 }
 

@@ -14,7 +14,7 @@ use super::file::{InputFile, STDIN_PATH};
 use super::options::Options;
 use super::record::{NewEvents, Record};
 use super::records::Records;
-use super::summary::{Summary, SummaryBuilder};
+use super::summary::{EarlierImports, Summary, SummaryBuilder};
 use super::text::Arrival;
 use crate::failure::{Result, failure};
 use crate::output::notice;
@@ -27,15 +27,24 @@ pub struct Import {
 
 impl Import {
     /// `locale` and `id_kind` matter only with `--time-field`.
-    pub fn open(path: &Path, options: &Options, locale: Locale, id_kind: IdKind) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        options: &Options,
+        locale: Locale,
+        id_kind: IdKind,
+        earlier_imports: &EarlierImports,
+    ) -> Result<Self> {
         let is_stdin = path == STDIN_PATH;
         if is_stdin && options.time_field.is_none() {
             return Self::as_it_arrives(path, options);
         }
         let file = InputFile::open(path, options)?;
         let import = match &options.time_field {
-            Some(name) => Self::in_time_order(&file, TimeField { name, locale, id_kind }),
-            None => Self::in_file_order(&file),
+            Some(name) => {
+                let time_field = TimeField { name, format: options.time_format.as_deref(), locale, id_kind };
+                Self::in_time_order(&file, time_field, earlier_imports)
+            }
+            None => Self::in_file_order(&file, earlier_imports),
         };
         import.map_err(|failure| if is_stdin { failure } else { failure.at(path.display()) })
     }
@@ -53,13 +62,17 @@ impl Import {
         Ok(Self { events: Box::new(events), summary: None })
     }
 
-    fn in_time_order(file: &InputFile, time_field: TimeField) -> Result<Self> {
-        let sorted = time_field.sort(file)?;
+    fn in_time_order(
+        file: &InputFile,
+        time_field: TimeField,
+        earlier_imports: &EarlierImports,
+    ) -> Result<Self> {
+        let sorted = time_field.sort(file, earlier_imports)?;
         Ok(Self { events: sorted.events, summary: Some(sorted.summary) })
     }
 
-    fn in_file_order(file: &InputFile) -> Result<Self> {
-        let mut summary = SummaryBuilder::default();
+    fn in_file_order(file: &InputFile, earlier_imports: &EarlierImports) -> Result<Self> {
+        let mut summary = SummaryBuilder::looking_for(earlier_imports);
         let assumptions = file.scan(|Record { line, event }| {
             summary.add(&event, event.id(), line);
             Ok(())

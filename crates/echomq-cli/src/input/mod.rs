@@ -24,4 +24,4 @@ pub use batches::{Batches, Batching};
 pub use by_time::IdKind;
 pub use import::Import;
 pub use options::Options;
-pub use summary::Summary;
+pub use summary::{EarlierImports, ImportedStart, Summary};

@@ -29,8 +29,8 @@ impl Records {
         let format_of_content = starts_like_json(&mut text).then_some(Format::Jsonl);
         let format = options.format.or(format_of_content).or(Format::from_file_name(path));
         let parser = match format {
-            _ if options.restore => Parser::Json(Json::printed_events(text).into()),
-            Some(Format::Jsonl) => Parser::Json(Json::plain(text).into()),
+            _ if options.restore => Parser::Json(Json::open(text, options)?.into()),
+            Some(Format::Jsonl) => Parser::Json(Json::open(text, options)?.into()),
             Some(Format::Tsv) => Parser::Table(Table::open(text, Some(b'\t'), options)?.into()),
             Some(Format::Csv) => Parser::Table(Table::open(text, Some(b','), options)?.into()),
             None => Parser::Table(Table::open(text, None, options)?.into()),
@@ -59,7 +59,11 @@ impl Records {
         if let (Some(previous), Some(id)) = (self.previous_id, event.id())
             && id <= previous
         {
-            return Err(bad_line(*line, format_args!("{id} is not after {previous}; ids must rise")));
+            let (id, previous) = (id.with_time(), previous.with_time());
+            return Err(bad_line(
+                *line,
+                format_args!("{id} is not after {previous}; ids must rise, or give --new-ids"),
+            ));
         }
         self.previous_id = event.id();
         Ok(())
@@ -67,20 +71,16 @@ impl Records {
 
     /// Returns a message for each thing that has been assumed about the input since the last call.
     pub fn take_assumptions(&mut self) -> Vec<String> {
-        let text = match &mut self.parser {
-            Parser::Json(json) => json.text_mut(),
-            Parser::Table(table) => table.text_mut(),
+        let (of_parser, text) = match &mut self.parser {
+            Parser::Json(json) => (json.take_assumptions(), json.text_mut()),
+            Parser::Table(table) => (table.take_assumptions(), table.text_mut()),
         };
         let mut messages = Vec::new();
         if let Some(encoding) = text.source_mut().take_legacy_guess() {
             let name = encoding.name().replace("windows", "Windows");
             messages.push(format!("read as {name} (--encoding names another)"));
         }
-        if let Parser::Table(table) = &mut self.parser
-            && let Some(line) = table.take_assumed_header_line()
-        {
-            messages.push(format!("the header is on line {line} (--header-line names another)"));
-        }
+        messages.extend(of_parser);
         messages
     }
 }
@@ -210,11 +210,13 @@ mod tests {
         #[test]
         fn any_bytes_give_events_or_a_usage_error(
             bytes in prop::string::bytes_regex(
-                r#"(?s-u)([\[\]{}",;:\t\r\n\\ a1]|sep=|\xff\xfe|\x1f\x8b|"id":"1-1"|"fields":|\{"\$json":|.){0,40}"#
+                r#"(?s-u)([\[\]{}",;:\t\r\n\\ a1]|sep=|\{"a":|\xff\xfe|\x1f\x8b|"id":"1-1"|"fields":|\{"\$json":|.){0,40}"#
             ).unwrap(),
             restore: bool,
+            flatten: bool,
+            records in prop::option::of("a|a\\.1"),
         ) {
-            let outcome = parse(bytes, &Options { restore, ..Options::default() });
+            let outcome = parse(bytes, &Options { restore, flatten, records, ..Options::default() });
             prop_assert!(outcome.err().is_none_or(|failure| failure.exit == Exit::Usage));
         }
 

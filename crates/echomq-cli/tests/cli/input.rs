@@ -126,7 +126,7 @@ async fn bad_input_names_its_cause_and_writes_nothing() {
     let late = crate::harness::numbered(25_000) + "{oops}";
     let cases: &[(&[u8], &str, &[&str])] = &[
         (b"a,b\nx,1\ny,2,3\nz,4\n", "", &["line 3", "3 cells"]),
-        (b"a,b\r\nx,1\r\ny\r\n", "", &["line 3"]),
+        (b"a,b\r\nx,1\r\n\r\n\r\ny,2,3\r\n", "", &["line 5"]),
         (b"a,b\n1,2,3\n4,5,6\n", "", &["line 2", "--header-line"]),
         (b"a,b\nx,\"open\ny,2\n", "", &["line 2", "quote"]),
         (b"a,b;c\nx,y;z\n", "", &["--delimiter"]),

@@ -12,6 +12,7 @@ mod follow;
 mod gateway;
 mod handlers;
 mod harness;
+mod imports;
 mod input;
 mod output;
 mod patterns;

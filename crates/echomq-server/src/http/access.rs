@@ -6,15 +6,18 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use echomq::{Error, ErrorKind, Result};
 use serde_json::json;
 use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowOrigin, CorsLayer};
+
+use super::console::FOLLOW_PATH;
 
 /// Even if an event's text did become markup, the browser would run and load none of it.
 const CONTENT_SECURITY_POLICY: &str =
@@ -24,11 +27,18 @@ const CONTENT_SECURITY_POLICY: &str =
 pub(super) struct Access {
     pub(super) token: Option<String>,
     pub(super) host_names: Vec<String>,
+    /// The sites whose pages may read the API in a browser.
+    pub(super) origins: Vec<String>,
 }
 
 impl Access {
     /// Refuses settings that would expose the events at this address, or that no client could satisfy.
     pub(super) fn check_suits(&self, address: SocketAddr) -> Result<()> {
+        if let Some(origin) = self.origins.iter().find(|origin| !is_origin(origin)) {
+            let problem =
+                format!("{origin:?} is not an origin; write it like https://app.example.com, with no path");
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
         let fits_in_header =
             |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
         let problem = match &self.token {
@@ -48,7 +58,11 @@ impl Access {
     /// The routes of `page` need a known host, and those of `data` need the token too.
     pub(super) fn protect(self, page: Router, data: Router) -> Router {
         let access = Arc::new(self);
-        let data = data.route_layer(from_fn_with_state(Arc::clone(&access), require_token));
+        let mut data = data.route_layer(from_fn_with_state(Arc::clone(&access), require_token));
+        // A browser asks for leave without the token, so this layer must come before that check.
+        if !access.origins.is_empty() {
+            data = data.layer(cross_origin_rules(access.origins.clone()));
+        }
         page.merge(data).layer(from_fn_with_state(access, require_known_host))
     }
 
@@ -63,6 +77,21 @@ impl Access {
     fn allows_token(&self, given: &str) -> bool {
         self.token.as_ref().is_none_or(|token| token.as_bytes().ct_eq(given.as_bytes()).into())
     }
+}
+
+fn is_origin(text: &str) -> bool {
+    let Ok(uri) = text.parse::<Uri>() else { return false };
+    uri.scheme().zip(uri.authority()).is_some_and(|(scheme, host)| text == format!("{scheme}://{host}"))
+}
+
+fn cross_origin_rules(origins: Vec<String>) -> CorsLayer {
+    let is_allowed = move |given: &HeaderValue, _: &_| {
+        origins.iter().any(|origin| origin.as_bytes().eq_ignore_ascii_case(given.as_bytes()))
+    };
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(is_allowed))
+        .allow_methods([Method::GET])
+        .allow_headers([header::AUTHORIZATION, HeaderName::from_static("last-event-id")])
 }
 
 async fn require_known_host(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
@@ -84,7 +113,8 @@ async fn require_known_host(State(access): State<Arc<Access>>, request: Request,
 }
 
 async fn require_token(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    if access.allows_token(bearer_token(&request).unwrap_or_default()) {
+    let token = bearer_token(&request).map(str::to_owned).or_else(|| token_in_url(request.uri()));
+    if access.allows_token(&token.unwrap_or_default()) {
         return next.run(request).await;
     }
     let problem = Json(json!({"error": "this needs the bearer token"}));
@@ -94,6 +124,13 @@ async fn require_token(State(access): State<Arc<Access>>, request: Request, next
 fn bearer_token(request: &Request) -> Option<&str> {
     let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
+
+/// A browser's `EventSource` cannot send a header. URLs end up in logs, so no other route takes a token this way.
+fn token_in_url(uri: &Uri) -> Option<String> {
+    let Query::<Vec<(String, String)>>(pairs) =
+        Query::try_from_uri(uri).ok().filter(|_| uri.path() == FOLLOW_PATH)?;
+    pairs.into_iter().find(|(name, _)| name == "access_token").map(|(_, token)| token)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::{fmt, io};
 use axum::Router;
 use echomq::{Bus, Error, ErrorKind, Result};
 use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::access::Access;
 use super::metrics::RenderCounters;
@@ -17,9 +18,13 @@ use super::{console, health, metrics};
 pub struct HttpOptions {
     access: Access,
     counters: Option<RenderCounters>,
+    max_followers: Option<usize>,
 }
 
 impl HttpOptions {
+    /// How many clients may follow streams at once, unless [`max_followers`](Self::max_followers) says otherwise.
+    pub const DEFAULT_MAX_FOLLOWERS: usize = 100;
+
     /// Requires this bearer token for the console's data and for `/metrics`. Beyond loopback there must be one.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.access.token = Some(token.into());
@@ -29,6 +34,18 @@ impl HttpOptions {
     /// Accepts requests for this host name, besides `localhost` and IP addresses.
     pub fn allow_host(mut self, name: impl Into<String>) -> Self {
         self.access.host_names.push(name.into());
+        self
+    }
+
+    /// Lets the pages of this site, such as `https://app.example.com`, use the API from a browser.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.access.origins.push(origin.into());
+        self
+    }
+
+    /// Lets this many clients use `/api/follow` at once. Each holds a connection to the server.
+    pub fn max_followers(mut self, clients: usize) -> Self {
+        self.max_followers = Some(clients);
         self
     }
 
@@ -64,19 +81,24 @@ impl fmt::Debug for HttpOptions {
 pub struct HttpServer {
     listener: TcpListener,
     router: Router,
+    stops_followers: DropGuard,
 }
 
 impl HttpServer {
     /// It fails with `Invalid` if the listener is beyond loopback and the options have no token.
     pub fn new(listener: TcpListener, bus: Bus, options: HttpOptions) -> Result<Self> {
         options.access.check_suits(listener.local_addr().map_err(failed)?)?;
-        let data = console::api_routes(bus.clone()).merge(metrics::routes(bus.clone(), options.counters));
+        let stop = CancellationToken::new();
+        let max_followers = options.max_followers.unwrap_or(HttpOptions::DEFAULT_MAX_FOLLOWERS);
+        let api = console::api_routes(console::Console::new(&bus, max_followers, stop.clone()));
+        let data = api.merge(metrics::routes(bus.clone(), options.counters));
         let router = options.access.protect(console::page_routes(), data).merge(health::routes(bus));
-        Ok(Self { listener, router })
+        Ok(Self { listener, router, stops_followers: stop.drop_guard() })
     }
 
     /// Serves until the future is dropped.
     pub async fn run(self) -> Result<()> {
+        let _stops_followers = self.stops_followers;
         axum::serve(self.listener, self.router).await.map_err(failed)
     }
 }

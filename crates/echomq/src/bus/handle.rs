@@ -153,7 +153,6 @@ impl Bus {
         self.0.catalog.store.as_ref().map(|store| &*store.url)
     }
 
-    /// Returns what the archiver of this bus knows, if one is running.
     /// Like [`Stream::duckdb_view`], over all the streams that match. The column `_stream` names each event's.
     pub async fn duckdb_view(&self, name: &str, pattern: &StreamPattern) -> Result<Option<String>> {
         let matching = self.streams().await?.into_iter().filter(|stream| pattern.matches(stream));
@@ -165,6 +164,7 @@ impl Bus {
         .await
     }
 
+    /// Returns what the archiver of this bus knows, if one is running.
     pub(crate) fn watchlist(&self) -> Option<Arc<Watchlist>> {
         self.0.watchlist.get()
     }

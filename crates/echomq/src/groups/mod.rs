@@ -33,7 +33,7 @@ pub use handled::Handled;
 pub use info::{GroupInfo, group_label};
 pub(crate) use info::{describe, waiting_in_archive};
 pub use pull::{Deliveries, HeldDelivery};
-pub use session::{DeadLetter, PendingEvent, Start};
+pub use session::{DeadLetter, MemberInfo, PendingEvent, Start};
 pub(crate) use session::{
-    dead_letters, decode_event_copy, pending, purge_dead_letters, redrive, remove, seek,
+    dead_letter, dead_letters, decode_event_copy, members, pending, purge_dead_letters, redrive, remove, seek,
 };

@@ -2,17 +2,14 @@
 
 use futures::{TryStreamExt, stream};
 
+use super::listing::{JOBS_PER_PAGE, read_rows};
 use super::live_queue::LiveQueue;
 use crate::model::error::Result;
 use crate::model::id::BrandedId;
 use crate::model::items::Items;
-use crate::valkey::{Command, Script, Value};
+use crate::valkey::{Command, Script};
 
 static RETRY: Script = Script::allow_oom(&[include_str!("lua/retry.lua")]);
-
-/// A payload can be large, so pages are small.
-const JOBS_PER_PAGE: usize = 16;
-const ROW_FIELDS: [&str; 4] = ["payload", "attempts", "retried_at", "last_error"];
 
 /// A job that was given up on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,29 +25,20 @@ pub struct DeadJob {
     pub error: String,
 }
 
-impl DeadJob {
-    fn parse(id: BrandedId, row: Value) -> Result<Self> {
-        let [payload, attempts, retried_at, last_error] = row.tuple()?;
-        let attempts_since_retry = attempts.count()?.saturating_sub(retried_at.count()?);
-        Ok(Self {
-            id,
-            payload: payload.maybe(Value::bytes)?.unwrap_or_default().into(),
-            attempts: attempts_since_retry.try_into().unwrap_or(u32::MAX),
-            error: last_error.maybe(Value::text)?.unwrap_or_default(),
-        })
-    }
-}
-
 pub(super) fn list(queue: LiveQueue) -> Items<DeadJob> {
     let pages = stream::try_unfold((queue, None), async |(queue, after)| {
         let ids = page_of_ids(&queue, after).await?;
         let Some(&last) = ids.last() else {
             return Result::<_>::Ok(None);
         };
-        let read_rows: Vec<_> =
-            ids.iter().map(|&id| Command::read("HMGET").arg(queue.row_key(id)).args(ROW_FIELDS)).collect();
-        let rows = queue.call_all(&read_rows).await?;
-        let jobs = ids.into_iter().zip(rows).map(|(id, row)| DeadJob::parse(id, row));
+        let jobs = read_rows(&queue, &ids).await?.into_iter().map(|job| {
+            Ok(DeadJob {
+                id: job.id,
+                payload: job.payload,
+                attempts: job.attempts,
+                error: job.error.unwrap_or_default(),
+            })
+        });
         Ok(Some((stream::iter(jobs), (queue, Some(last)))))
     });
     Items::new(pages.try_flatten())

@@ -6,6 +6,7 @@
 mod dead_jobs;
 mod exchange;
 mod job;
+mod listing;
 mod live_queue;
 mod new_job;
 mod queue;
@@ -14,6 +15,7 @@ mod worker;
 
 pub use dead_jobs::DeadJob;
 pub use job::Job;
+pub use listing::{JobInfo, JobState};
 pub(crate) use live_queue::queue_names;
 pub use new_job::NewJob;
 pub use queue::{Enqueued, Queue, QueueInfo};

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::dead_jobs::{self, DeadJob};
+use super::listing::{self, JobInfo, JobState};
 use super::live_queue::LiveQueue;
 use super::new_job::NewJob;
 use super::worker::Worker;
@@ -163,6 +164,12 @@ impl Queue {
             failed: failed.count()?,
             paused: paused.count()? == 1,
         })
+    }
+
+    /// Its jobs in one state, from this place in their list. The first is at 0. Scheduled jobs come by their due
+    /// times. It is a look at a moving queue, so a job may be missed or listed twice.
+    pub fn jobs(&self, state: JobState, place: u64) -> Items<JobInfo> {
+        listing::list(self.live.clone(), state, place)
     }
 
     /// Its dead jobs, oldest first.

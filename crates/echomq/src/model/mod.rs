@@ -19,6 +19,7 @@ pub(crate) mod pattern_set;
 pub(crate) mod policy;
 pub(crate) mod positions;
 pub(crate) mod retry;
+pub mod spelling;
 pub(crate) mod tasks;
 #[cfg(test)]
 pub(crate) mod testing;

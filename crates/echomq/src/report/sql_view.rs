@@ -209,9 +209,12 @@ impl FileGroup {
 /// The marker lists places from 0, among the pairs that follow the branded id.
 fn is_json(field: &str) -> String {
     let wire_name = literal(if field == "id" { "~id" } else { field });
-    let place = format!("list_position(from_json(_shape, '[\"VARCHAR\"]'), {wire_name}) - 2");
+    let place = format!(
+        "list_position(from_json(_shape, '[\"VARCHAR\"]'), {wire_name}) - 1 - (_id IS NOT NULL)::INT"
+    );
+    let places = "string_split(ltrim(replace(\"~json\", '*', '0'), '+'), ',')";
     format!(
-        "_id IS NOT NULL AND list_contains(string_split(replace(\"~json\", '*', '0'), ','), ({place})::VARCHAR)"
+        "(_id IS NOT NULL OR starts_with(\"~json\", '+')) AND list_contains({places}, ({place})::VARCHAR)"
     )
 }
 

@@ -90,7 +90,11 @@ pub struct Folded<S> {
 pub(super) fn decode_with<T>(decode: impl FnOnce(&Event) -> Result<T>, event: &Event) -> Result<T> {
     decode(event).map_err(|error| {
         let id = event.id().to_string();
-        if error.to_string().contains(&id) { error } else { error.at(format_args!("event {id}")) }
+        if error.to_string().contains(&id) {
+            error
+        } else {
+            error.at(format_args!("event {}", event.id().with_time()))
+        }
     })
 }
 

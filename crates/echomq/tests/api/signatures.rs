@@ -681,3 +681,27 @@ pub async fn erasure(stream: &Stream, stream_info: StreamInfo, id: EventId) -> R
     let _: (u64, bool) = (stream_info.erased, stream_info.is_erasing);
     Ok(())
 }
+
+pub async fn imports(stream: &Stream, id: EventId) -> Result<()> {
+    let _: std::collections::BTreeMap<String, u64> = send(Stream::progress_counters(stream)).await?;
+    let _: NewEvent = NewEvent::keep_types(NewEvent::new());
+    let _: String = EventId::with_time(id);
+    Ok(())
+}
+
+pub async fn inspection(stream: &Stream, queue: &Queue, job_info: JobInfo, id: EventId) -> Result<()> {
+    let events: Events = Events::time_limit(stream.read(..), SECOND);
+    let _: Option<EntryId> = Events::stopped_at(&events);
+    let _: Items<DeadLetter> = Stream::dead_letters_from(stream, "group", 0u64);
+    let _: Option<DeadLetter> = send(Stream::dead_letter(stream, "group", id)).await?;
+    for member_info in send(Stream::members(stream, "group")).await? {
+        let member_info: MemberInfo = member_info;
+        let _: (String, u64, Duration) = (member_info.name, member_info.pending, member_info.idle);
+    }
+    for state in [JobState::Pending, JobState::Scheduled, JobState::Active, JobState::Dead] {
+        let _: Items<JobInfo> = Queue::jobs(queue, state, 0u64);
+    }
+    let _: (BrandedId, Option<String>, Vec<u8>) = (job_info.id, job_info.key, job_info.payload);
+    let _: (u32, Option<String>, Option<Timestamp>) = (job_info.attempts, job_info.error, job_info.due);
+    Ok(())
+}

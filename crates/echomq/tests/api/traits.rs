@@ -52,6 +52,8 @@ pub fn values() {
     implement!([StreamSummary] => Clone + Debug + Serialize + Send + Sync);
     implement!([Census] => Clone + Debug + Default + Send + Sync);
     implement!([StreamPage] => Debug + Send + Sync);
+    implement!([JobInfo, MemberInfo] => Clone + Debug + Send + Sync);
+    implement!([JobState] => Copy + Debug + Eq + Serialize + DeserializeOwned + Send + Sync);
     implement!([Gap] => Display);
     implement!([Severity] => Ord);
 }

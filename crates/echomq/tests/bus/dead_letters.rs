@@ -51,3 +51,24 @@ async fn a_dead_letter_keeps_its_copy_if_the_archive_will_never_have_the_event()
     let letters = stream.dead_letters("g").map_ok(|letter| number(&letter.event));
     assert_eq!(letters.try_collect::<Vec<_>>().await.unwrap(), upto(0..20));
 }
+
+#[tokio::test]
+async fn dead_letters_are_found_by_place_and_by_event() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0)).await.unwrap();
+    let ids = fill(&stream, 0..40).await;
+    for error in ["first", "second"] {
+        let member = stream.group("g", Start::Beginning).drain();
+        member.run(move |_| async move { Verdict::GiveUp(error.into()) }).await.unwrap();
+        stream.sweep().await.unwrap();
+        stream.seek_group("g", Start::Beginning).await.unwrap();
+    }
+    let last_three: Vec<_> = stream.dead_letters_from("g", 77).try_collect().await.unwrap();
+    assert_eq!(last_three.iter().map(|letter| number(&letter.event)).collect::<Vec<_>>(), [37, 38, 39]);
+
+    let letter = stream.dead_letter("g", ids[7]).await.unwrap().unwrap();
+    assert_eq!((number(&letter.event), &*letter.error), (7, "second"));
+    assert!(stream.dead_letter("g", entry(1, 1)).await.unwrap().is_none());
+    fails(stream.dead_letters_from("absent", 5).try_next().await, echomq::ErrorKind::NotFound);
+}

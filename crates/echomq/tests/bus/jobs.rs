@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use echomq::{Backoff, BrandedId, ErrorKind, Job, Minter, NewJob, Queue, Timestamp, Verdict};
+use echomq::{Backoff, BrandedId, ErrorKind, Job, JobState, Minter, NewJob, Queue, Timestamp, Verdict};
 use futures::TryStreamExt;
 use testkit::{Proxy, eventually};
 use tokio::sync::Semaphore;
@@ -186,4 +186,28 @@ async fn a_row_of_a_lane_or_flow_is_left_as_it_was() {
     world.run("ZADD emq:{test}:pending 0 ABC").await;
     assert!(fails(queue.worker().run(|_| async {}).await, ErrorKind::Incompatible).contains("ABC"));
     assert_eq!(queue.info().await.unwrap().pending, 2);
+}
+
+#[tokio::test]
+async fn jobs_are_listed_by_state_from_any_place() {
+    let world = World::new().await;
+    let queue = queue(&world).await;
+    let listed = async |state, place| queue.jobs(state, place).try_collect::<Vec<_>>().await.unwrap();
+    queue.enqueue("doomed").await.unwrap();
+    queue.worker().drain().run(|_| async { Verdict::GiveUp("no".into()) }).await.unwrap();
+    let enqueued = queue.enqueue_all((0..40).map(|n| n.to_string())).await.unwrap();
+    let later =
+        queue.enqueue(NewJob::new("later").key("k").delay(std::time::Duration::from_secs(60))).await.unwrap();
+    let due = Timestamp::from_second(4_000_000_000).unwrap();
+    queue.reschedule(later.id, due).await.unwrap();
+
+    let pending: Vec<_> = listed(JobState::Pending, 3).await.iter().map(|job| job.id).collect();
+    assert_eq!(pending, enqueued[3..].iter().map(|job| job.id).collect::<Vec<_>>());
+    let [scheduled] = &listed(JobState::Scheduled, 0).await[..] else { panic!("one job is scheduled") };
+    assert_eq!((scheduled.key.as_deref(), scheduled.due), (Some("k"), Some(due)));
+    let [dead] = &listed(JobState::Dead, 0).await[..] else { panic!("one job is dead") };
+    assert_eq!((&dead.payload[..], dead.attempts, dead.error.as_deref()), (&b"doomed"[..], 1, Some("no")));
+    assert!(
+        listed(JobState::Active, 0).await.is_empty() && listed(JobState::Pending, u64::MAX).await.is_empty()
+    );
 }

@@ -1,6 +1,8 @@
 //! A search gives the same events from either tier, and reads only the row groups that may hold them.
 
-use echomq::{ColumnType, Condition, Events, NewEvent, Policy};
+use std::time::Duration;
+
+use echomq::{ColumnType, Condition, Events, NewEvent, Policy, Window};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -96,4 +98,40 @@ async fn a_search_by_time_finds_every_spelling_and_skips_by_a_typed_column() {
         stream.set_policy(keep(0).key_field("at").column("at", ColumnType::Timestamp)).await.unwrap();
         stream.sweep().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_search_with_a_time_limit_goes_on_from_where_it_stopped() {
+    let world = World::new().await;
+    let stream = world.log().await;
+    stream.set_policy(keep(0)).await.unwrap();
+    // A search for these has parts with no match, with one, and with several.
+    let rare = |n| {
+        numbered(n).field("rare", if [0, 99, 100, 350, 399, 400, 4999].contains(&n) { "yes" } else { "no" })
+    };
+    for segment in 0..4 {
+        fill_with(&stream, segment * 100..(segment + 1) * 100, rare).await;
+        stream.sweep().await.unwrap();
+    }
+    fill_with(&stream, 400..5000, rare).await;
+
+    for reverse in [false, true] {
+        let (mut found, mut parts) = (Vec::new(), 0);
+        let mut rest = Some(Window::ALL);
+        while let Some(window) = rest {
+            let part = search(stream.read(window), "rare=yes").time_limit(Duration::ZERO);
+            let mut part = if reverse { part.reverse() } else { part };
+            while let Some(event) = part.try_next().await.unwrap() {
+                found.push(number(&event));
+            }
+            rest = part.stopped_at().map(|id| if reverse { window.before(id) } else { window.after(id) });
+            parts += 1;
+        }
+        if reverse {
+            found.reverse();
+        }
+        assert_eq!(found, [0, 99, 100, 350, 399, 400, 4999]);
+        assert!(parts > stream.segments().await.unwrap().len(), "{parts} parts");
+    }
+    assert_eq!(search(stream.read(..), "rare=yes").time_limit(Duration::ZERO).total().await.unwrap(), 7);
 }

@@ -95,7 +95,7 @@ impl Appender {
         let count = ids.len() as u64;
         self.appended += count;
         if let Some(counter) = &mut self.counter {
-            counter.value += count;
+            counter.value += std::mem::take(&mut counter.inherited) + count;
         }
         // The next batch expects this one's last id, so that no other writer gets in between.
         if let Some(top) = &mut self.conditions.top {
@@ -142,7 +142,7 @@ impl Appender {
             append = append.once(token);
         }
         if let Some(counter) = &self.counter {
-            append = append.progress(&counter.name, counter.value, counter.value + count);
+            append = append.progress(&counter.name, counter.value, counter.value + counter.inherited + count);
         }
         for durability in &self.durabilities {
             append = append.wait_for(*durability);

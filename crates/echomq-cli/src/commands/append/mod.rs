@@ -1,6 +1,7 @@
 //! `emq append`: appends one event from the command line, or the events of a file or a pipe.
 
 mod appender;
+mod fit;
 mod resume;
 
 use std::path::{Path, PathBuf};
@@ -8,11 +9,12 @@ use std::path::{Path, PathBuf};
 use echomq::{Durability, NewEvent, StreamName};
 
 use appender::{Appender, Conditions, Expected};
+use fit::Fit;
 use resume::ImportCounter;
 
 use crate::context::Context;
 use crate::failure::{Result, failure};
-use crate::input::{self, Batches, Batching, IdKind, Import};
+use crate::input::{self, Batches, Batching, EarlierImports, IdKind, Import};
 use crate::output::notice;
 
 /// Append one event, or a file of them, and print each id
@@ -31,7 +33,7 @@ pub struct Append {
     /// CSV, TSV or JSON, perhaps gzipped; - is standard input
     #[arg(long)]
     file: Option<PathBuf>,
-    /// Append nothing if this file has been imported in full before
+    /// Append only what has not been imported from this file before, even if it has grown since
     #[arg(long, requires = "file", conflicts_with = "once")]
     resume: bool,
     /// Append only if this is the stream's newest id
@@ -66,7 +68,12 @@ impl Append {
 
     async fn append_file(&self, path: &Path, context: &Context) -> Result {
         let id_kind = if self.stream.queue().is_some() { IdKind::Branded } else { IdKind::Plain };
-        let Import { events, summary } = Import::open(path, &self.input, context.locale(), id_kind)?;
+        let mut earlier_imports = EarlierImports::new();
+        if self.resume {
+            earlier_imports = resume::earlier_imports(&context.stream(&self.stream).await?).await?;
+        }
+        let Import { events, summary } =
+            Import::open(path, &self.input, context.locale(), id_kind, &earlier_imports)?;
         let is_pipe = summary.is_none();
         if self.resume && is_pipe {
             return Err(failure!(Usage, "a pipe cannot be resumed; save it to a file first"));
@@ -78,7 +85,7 @@ impl Append {
         if let Some(summary) = summary.filter(|summary| summary.count > 0)
             && self.once.is_none()
         {
-            let counter = ImportCounter::read(&stream, summary).await?;
+            let mut counter = ImportCounter::read(&stream, summary).await?;
             let already_appended = if self.resume {
                 counter.resume(&stream).await?
             } else {
@@ -90,7 +97,9 @@ impl Append {
         // A condition applies to a batch, so with one the batches must not depend on the timing of a pipe.
         let is_timing_harmless = is_pipe && self.conditions().is_empty();
         let batching = if is_timing_harmless { Batching::AsEventsArrive } else { Batching::WhenFull };
-        let remaining = Box::new(events.skip(appender.appended() as usize));
+        let mut fit = Fit::to(&stream, id_kind, self.input.keep_types).await;
+        let remaining =
+            Box::new(events.skip(appender.appended() as usize).map(move |event| Ok(fit.prepare(event?))));
         let total = summary.map(|summary| summary.count);
         appender.append_batches(&Batches::new(remaining, batching), total).await?;
         if appender.appended() == 0 {

@@ -3,35 +3,66 @@
 //! The counter is named by the fingerprint of the file's events, and moves in the same atomic step as each
 //! batch. So it is exact however an earlier import ended.
 
-use echomq::{EventId, Stream};
+use echomq::Stream;
 
 use crate::failure::{Result, failure};
-use crate::input::Summary;
+use crate::input::{EarlierImports, ImportedStart, Summary};
 use crate::output::notice;
+
+const NAME_PREFIX: &str = "import-";
+
+pub async fn earlier_imports(stream: &Stream) -> Result<EarlierImports> {
+    let fingerprint_in = |name: &str| u128::from_str_radix(name.strip_prefix(NAME_PREFIX)?, 16).ok();
+    let counters = stream.progress_counters().await?;
+    Ok(counters.into_iter().filter_map(|(name, value)| Some((fingerprint_in(&name)?, value))).collect())
+}
 
 pub struct ImportCounter {
     pub name: String,
     /// How many of this file's events were ever appended, over all its imports.
     pub value: u64,
+    /// How many went in when the file was shorter, under another counter. The next batch adds them to this one.
+    pub inherited: u64,
     file: Summary,
 }
 
 impl ImportCounter {
     /// The file must have at least one event.
     pub async fn read(stream: &Stream, file: Summary) -> Result<Self> {
-        let name = format!("import-{:032x}", file.fingerprint);
+        let name = format!("{NAME_PREFIX}{:032x}", file.fingerprint);
         let value = stream.progress(&name).await?;
-        Ok(Self { name, value, file })
+        Ok(Self { name, value, inherited: 0, file })
     }
 
     /// Returns how many of the file's events to skip. After a finished import that is all of them.
-    pub async fn resume(&self, stream: &Stream) -> Result<u64> {
+    pub async fn resume(&mut self, stream: &Stream) -> Result<u64> {
         let last_import_finished = self.value > 0 && self.appended_by_unfinished_import() == 0;
         if last_import_finished {
             notice(format_args!("all {} events were imported before", self.file.count));
             return Ok(self.file.count);
         }
-        self.resume_or_repeat(stream).await
+        match self.file.imported_start {
+            Some(start) if self.value == 0 => self.resume_grown_file(start),
+            _ => self.resume_or_repeat(stream).await,
+        }
+    }
+
+    fn resume_grown_file(&mut self, start: ImportedStart) -> Result<u64> {
+        // Sorting would put such a row among those that are skipped.
+        if let (Some(latest), Some(new)) = (start.latest, start.earliest_after)
+            && new.id < latest
+        {
+            return Err(failure!(
+                Conflict,
+                "line {}: this new row, {}, is earlier than {}, which was imported before, and a log only grows at its end",
+                new.line,
+                new.id.with_time(),
+                latest.with_time()
+            ));
+        }
+        notice(format_args!("the file has grown; its first {} events were imported before", start.appended));
+        self.inherited = start.appended;
+        Ok(start.appended)
     }
 
     /// Returns how many of the file's events to skip. After a finished import that is none of them.
@@ -66,17 +97,10 @@ impl ImportCounter {
         Err(failure!(
             Conflict,
             "line {}: {} is not after the stream's newest id, {}, and {reason}; use another stream, or leave \
-             out --time-field or --restore to append under new ids",
+             out --time-field, or give --new-ids with --restore, to append under new ids",
             earliest.line,
-            with_time(earliest.id),
-            with_time(top),
+            earliest.id.with_time(),
+            top.with_time(),
         ))
-    }
-}
-
-fn with_time(id: EventId) -> String {
-    match id.time() {
-        Some(time) => format!("{id} at {time}"),
-        None => id.to_string(),
     }
 }

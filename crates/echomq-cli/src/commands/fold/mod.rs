@@ -1,8 +1,10 @@
 //! `emq fold`: replays a log into counts and totals for each key.
 
+mod numbers;
 mod print;
 mod totals;
 
+use numbers::NumberForm;
 use totals::{Aggregate, Column, Totals};
 
 use super::replay::ReplayOptions;
@@ -27,6 +29,8 @@ pub struct Fold {
     /// Find this field's greatest number
     #[arg(long, value_name = "FIELD")]
     max: Vec<String>,
+    #[command(flatten)]
+    number_form: NumberForm,
     #[command(flatten)]
     replay: ReplayOptions,
     #[command(flatten)]
@@ -59,7 +63,11 @@ impl Fold {
             [(Aggregate::Sum, &self.sum), (Aggregate::Min, &self.min), (Aggregate::Max, &self.max)]
         {
             for name in names {
-                columns.push(Column { aggregate, field: FieldName::new(name.clone()) });
+                columns.push(Column {
+                    aggregate,
+                    field: FieldName::new(name.clone()),
+                    form: self.number_form.clone(),
+                });
             }
         }
         columns

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use bigdecimal::BigDecimal;
 use echomq::Event;
 
+use super::numbers::NumberForm;
 use crate::failure::{Result, failure};
 use crate::field::FieldName;
-
-/// Longer numbers and larger exponents are refused. Adding `1e999999999` to `1` would take a gigabyte.
-const MAX_DIGITS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Aggregate {
@@ -40,20 +38,24 @@ impl Aggregate {
 pub struct Column {
     pub aggregate: Aggregate,
     pub field: FieldName,
+    pub form: NumberForm,
 }
 
 impl Column {
     /// Returns `None` if the event has no value for this column.
     fn number_in(&self, event: &Event) -> Result<Option<BigDecimal>> {
         let value = event.value_at(self.field.as_stored());
-        let Some(text) = value.as_deref().map(<[u8]>::trim_ascii).filter(|text| !text.is_empty()) else {
+        let Some(text) = value.as_deref().map(<[u8]>::trim_ascii).filter(|text| !self.form.is_null(text))
+        else {
             return Ok(None);
         };
-        let number = parse_decimal(text).ok_or_else(|| {
-            let id = event.id();
+        let own_field = || event.fields().find(|field| field.name() == self.field.as_stored().as_bytes());
+        let may_be_json = || own_field().is_none_or(|field| field.json().is_some());
+        let number = self.form.parse(text, may_be_json).ok_or_else(|| {
+            let id = event.id().with_time();
             let name = self.field.as_given();
             let text = String::from_utf8_lossy(text);
-            failure!(Usage, "event {id}: {name} is {text:.80?}, which is not a number like -1234.5")
+            failure!(Usage, "event {id}: {name} is {text:.80?}, {}", self.form.advice())
         })?;
         Ok(Some(number))
     }
@@ -127,16 +129,4 @@ impl Totals {
         let with_keys = self.rows_by_key.iter().map(|(key, row)| (Some(key.as_slice()), row));
         without_key.into_iter().chain(with_keys)
     }
-}
-
-fn parse_decimal(bytes: &[u8]) -> Option<BigDecimal> {
-    if bytes.len() as u64 > MAX_DIGITS {
-        return None;
-    }
-    let text = str::from_utf8(bytes).ok()?;
-    // The decimal parser alone would also take `1_000` and `1.-5`.
-    text.parse::<f64>().ok()?;
-    let number: BigDecimal = text.parse().ok()?;
-    let exponent = number.fractional_digit_count().unsigned_abs();
-    (exponent <= MAX_DIGITS).then_some(number)
 }

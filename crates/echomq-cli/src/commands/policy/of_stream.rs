@@ -88,6 +88,11 @@ pub async fn set(
         let sample = search::newest_events(&stream).await?;
         options.typed_names().for_each(|name| search::warn_if_absent(&sample, name));
     }
+    if let Some(key_field) =
+        change.new.get_key_field().filter(|new| exists && old.get_key_field() != Some(new))
+    {
+        search::warn_if_key_field_is_absent(&stream, key_field).await?;
+    }
     notice(if consent.is_none() { "nothing was changed" } else { "`emq sweep` or `emq serve` applies it" });
     Ok(())
 }

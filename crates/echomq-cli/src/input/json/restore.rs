@@ -15,10 +15,10 @@ use crate::failure::{Result, failure};
 use crate::output::json::looks_like_wrapper;
 
 #[derive(Deserialize)]
-struct Printed {
-    id: EventId,
+pub struct Printed {
+    pub id: EventId,
     #[serde(deserialize_with = "deserialize_fields")]
-    fields: NewEvent,
+    pub fields: NewEvent,
 }
 
 #[derive(Deserialize)]
@@ -33,11 +33,9 @@ enum Wrapper<'a> {
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub fn parse_event(object: &str) -> Result<NewEvent> {
-    let printed: Printed = serde_json::from_str(object).map_err(|cause| {
-        failure!(Usage, "--restore takes what `emq read` prints, and this is not: {cause}")
-    })?;
-    Ok(printed.fields.with_id(printed.id))
+pub fn parse_event(object: &str) -> Result<Printed> {
+    serde_json::from_str(object)
+        .map_err(|cause| failure!(Usage, "--restore takes what `emq read` prints, and this is not: {cause}"))
 }
 
 fn deserialize_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NewEvent, D::Error> {

@@ -30,7 +30,7 @@ pub fn find(start: &[u8], expected_delimiter: Option<u8>, options: &Options) -> 
         None => sample_with_best_delimiter(start, expected_delimiter, first_line)?,
     };
     let untitled = Layout { dialect: sample.dialect, first_line, has_title: false };
-    if options.header_line.is_some() {
+    if options.header_line.is_some() || !options.columns.is_empty() {
         return Ok(untitled);
     }
     if let Some(header) = sample.header_below_title() {
@@ -81,8 +81,8 @@ fn refuse_data_as_header(row: &Row) -> Result {
         let line = row.line;
         return Err(failure!(
             Usage,
-            "line {line}: this looks like data, not the names of columns; add a header, or give \
-             --header-line {line} if it is one"
+            "line {line}: this looks like data, not the names of columns; name them with --columns, or give \
+             --header-line {line} if it is a header"
         ));
     }
     Ok(())

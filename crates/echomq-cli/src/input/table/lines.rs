@@ -49,6 +49,25 @@ impl<R: BufRead> Lines<R> {
         Ok(())
     }
 
+    /// Passes over empty lines a buffer at a time, since a file may have a billion of them.
+    pub fn skip_empty_lines(&mut self) -> Result {
+        loop {
+            let available = self.source.fill_buf().map_err(|cause| bad_line(self.number + 1, cause))?;
+            let length = available.iter().position(|byte| !is_line_end(byte)).unwrap_or(available.len());
+            let endings = &available[..length];
+            let Some(&last) = endings.last() else {
+                return Ok(());
+            };
+            let completes_crlf = self.line.ends_with(b"\r") && endings[0] == b'\n';
+            let crlf_count =
+                endings.iter().zip(&endings[1..]).filter(|pair| *pair == (&b'\r', &b'\n')).count();
+            self.number += (length - crlf_count - usize::from(completes_crlf)) as u64;
+            self.line.clear();
+            self.line.push(last);
+            self.source.consume(length);
+        }
+    }
+
     /// Moves to the next line. Returns false at the end of the text.
     ///
     /// A CR ends its line at once, because waiting to see whether an LF follows could block on a pipe.

@@ -61,7 +61,11 @@ impl<R: BufRead> Rows<R> {
 
     /// Returns the next row that has something in it.
     pub fn next_row(&mut self) -> Result<Option<&Row>> {
-        while self.lines.advance()? {
+        loop {
+            self.lines.skip_empty_lines()?;
+            if !self.lines.advance()? {
+                return Ok(None);
+            }
             self.row.line = self.lines.number();
             quoting::copy_row(&mut self.lines, self.dialect, &mut self.row_text)?;
             if is_blank(&self.row_text) {
@@ -72,7 +76,6 @@ impl<R: BufRead> Rows<R> {
                 return Ok(Some(&self.row));
             }
         }
-        Ok(None)
     }
 
     fn split_row_text(&mut self) -> Result {

@@ -1,26 +1,18 @@
 //! How many events a stream has in each slice of a period, and which tier holds them.
 
-use axum::Json;
-use axum::extract::State;
 use echomq::{Bus, EntryId, Stream, Window};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
+use super::error::{ApiError, ApiResult};
 use super::events::read_past_gaps;
-use super::request::{ApiError, ApiResult, NamedStream, Params};
+use super::params::Params;
+use super::state::Console;
 
 const DEFAULT_BUCKETS: u64 = 60;
 const MAX_BUCKETS: u64 = 240;
 /// Counting needs only ids.
 pub(super) const NO_FIELDS: [&str; 0] = [];
-
-#[derive(Deserialize)]
-pub(super) struct HistogramParams {
-    from_ms: u64,
-    to_ms: u64,
-    buckets: Option<u64>,
-    key: Option<String>,
-}
 
 #[derive(Clone, Default, Serialize)]
 struct Bucket {
@@ -29,13 +21,12 @@ struct Bucket {
     live: u64,
 }
 
-pub(super) async fn histogram(
-    State(bus): State<Bus>,
-    NamedStream(stream): NamedStream,
-    Params(params): Params<HistogramParams>,
-) -> ApiResult {
-    let HistogramParams { from_ms, to_ms, buckets, key } = params;
-    let bucket_count = buckets.unwrap_or(DEFAULT_BUCKETS);
+pub(super) async fn histogram(console: Console, params: Params) -> ApiResult {
+    let _turn = console.turn_to_read().await;
+    let stream = params.stream(&console.bus).await?;
+    let (from_ms, to_ms): (u64, u64) = (params.required("from_ms")?, params.required("to_ms")?);
+    let key = params.text("key")?;
+    let bucket_count = params.optional("buckets")?.unwrap_or(DEFAULT_BUCKETS);
     if from_ms >= to_ms || !(1..=MAX_BUCKETS).contains(&bucket_count) {
         return Err(ApiError::invalid(format_args!(
             "from_ms must be below to_ms, and buckets from 1 to {MAX_BUCKETS}"
@@ -44,7 +35,7 @@ pub(super) async fn histogram(
     let width_ms = (to_ms - from_ms).div_ceil(bucket_count);
     let mut buckets = vec![Bucket::default(); (to_ms - from_ms).div_ceil(width_ms) as usize];
     let period = Window::from(EntryId::new(from_ms, 0)..EntryId::new(to_ms, 0));
-    let oldest_live = oldest_live_id(&bus, &stream).await?;
+    let oldest_live = oldest_live_id(&console.bus, &stream).await?;
 
     // The archive can count a range from its indexes, but not for one key.
     let mut still_to_count = period;
@@ -54,14 +45,14 @@ pub(super) async fn histogram(
             let end = EntryId::new(start_ms.saturating_add(width_ms), 0).min(oldest_live);
             if start < end {
                 bucket.archived =
-                    read_past_gaps(&stream, period.since(start).before(end), None).total().await?;
+                    read_past_gaps(&stream, period.since(start).before(end), None, &[]).total().await?;
             }
         }
         still_to_count = period.since(oldest_live);
     }
 
     // The rest is read once for all the buckets.
-    let mut events = read_past_gaps(&stream, still_to_count, key.as_deref()).needing(NO_FIELDS);
+    let mut events = read_past_gaps(&stream, still_to_count, key, &[]).needing(NO_FIELDS);
     while let Some(batch) = events.next_batch().await? {
         for id in batch.iter().map(|event| event.id().entry()) {
             let bucket = &mut buckets[((id.ms() - from_ms) / width_ms) as usize];
@@ -72,7 +63,7 @@ pub(super) async fn histogram(
             }
         }
     }
-    Ok(Json(json!({"from_ms": from_ms, "to_ms": to_ms, "width_ms": width_ms, "buckets": buckets})))
+    Ok(json!({"from_ms": from_ms, "to_ms": to_ms, "width_ms": width_ms, "buckets": buckets}))
 }
 
 /// Returns the greatest id if no event is live.

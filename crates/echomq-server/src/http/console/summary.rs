@@ -1,17 +1,17 @@
 //! How streams and queues stand now.
 
-use axum::Json;
-use axum::extract::State;
 use echomq::{
-    Bus, Census, EntryId, Result, Stream, StreamInfo, StreamName, StreamPattern, StreamSummary, Timestamp,
-    Window,
+    Census, EntryId, Result, Stream, StreamInfo, StreamName, StreamPattern, StreamSummary, Timestamp, Window,
 };
-use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
+use futures::{StreamExt, stream};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::error::ApiResult;
 use super::histogram::NO_FIELDS;
-use super::request::{ApiError, ApiResult, NamedStream, Params};
+use super::params::Params;
+use super::queues::count_jobs;
+use super::state::Console;
 
 const MAX_LISTED: usize = 500;
 const REQUESTS_AT_ONCE: usize = 16;
@@ -32,33 +32,23 @@ struct Summary {
     oldest_unarchived_ms: Option<u64>,
 }
 
-pub(super) async fn stream(NamedStream(stream): NamedStream) -> ApiResult {
-    Ok(Json(summary(&stream).await?))
-}
-
-/// Which streams the overview lists.
-#[derive(Deserialize)]
-pub(super) struct Selection {
-    pattern: Option<String>,
-    after: Option<String>,
-    limit: Option<usize>,
+pub(super) async fn stream(console: Console, params: Params) -> ApiResult {
+    Ok(summary(&params.stream(&console.bus).await?).await?)
 }
 
 /// One failing stream does not hide the rest.
-pub(super) async fn overview(State(bus): State<Bus>, Params(selection): Params<Selection>) -> ApiResult {
-    let pattern = selection.pattern.as_deref().map(str::parse::<StreamPattern>).transpose()?;
-    let after = selection.after.as_deref().map(str::parse::<StreamName>).transpose()?;
-    let limit = selection.limit.unwrap_or(MAX_LISTED);
-    if !(1..=MAX_LISTED).contains(&limit) {
-        return Err(ApiError::invalid(format_args!("limit must be from 1 to {MAX_LISTED}")));
-    }
+pub(super) async fn overview(console: Console, params: Params) -> ApiResult {
+    let bus = &console.bus;
+    let pattern: Option<StreamPattern> = params.optional("pattern")?;
+    let after: Option<StreamName> = params.optional("after")?;
+    let limit = params.limit(MAX_LISTED, MAX_LISTED)?;
 
     let mut names = bus.live_streams().await?;
     names.retain(|name| {
         Some(name) > after.as_ref() && pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
     });
-    let queue_names = bus.queues().await?;
-    let unlisted = names.len().saturating_sub(limit) + queue_names.len().saturating_sub(MAX_LISTED);
+    let (queues, unlisted_queues) = count_jobs(bus, bus.queues().await?).await?;
+    let unlisted = names.len().saturating_sub(limit) + unlisted_queues;
     let next_after = names.get(limit).and(names.get(limit - 1)).cloned();
     let streams = stream::iter(names).take(limit).map(|name| {
         let stream = bus.open(name);
@@ -67,13 +57,8 @@ pub(super) async fn overview(State(bus): State<Bus>, Params(selection): Params<S
             summary(&stream).await.unwrap_or_else(failed)
         }
     });
-    let queues = stream::iter(queue_names).take(MAX_LISTED).map(|name| {
-        let queue = bus.queue(&name);
-        async move { queue?.info().await }
-    });
     let streams: Vec<_> = streams.buffered(REQUESTS_AT_ONCE).collect().await;
-    let queues: Vec<_> = queues.buffered(REQUESTS_AT_ONCE).try_collect().await?;
-    Ok(Json(json!({
+    Ok(json!({
         "server": bus.connector().url(),
         "archive": bus.archive_url(),
         "streams": streams,
@@ -81,10 +66,10 @@ pub(super) async fn overview(State(bus): State<Bus>, Params(selection): Params<S
         "unlisted": unlisted,
         "next_after": next_after,
         "patterns": sum_up_patterns(&bus.census().await),
-    })))
+    }))
 }
 
-fn sum_up_patterns(census: &Census) -> Vec<Value> {
+pub(super) fn sum_up_patterns(census: &Census) -> Vec<Value> {
     let sum_up = |pattern: &StreamPattern| {
         let streams: Vec<_> =
             census.streams.iter().filter(|stream| stream.pattern.as_ref() == Some(pattern)).collect();
@@ -93,11 +78,8 @@ fn sum_up_patterns(census: &Census) -> Vec<Value> {
         let groups =
             streams.iter().flat_map(|stream| stream.group_details.iter().map(move |group| (stream, group)));
         let worst_lag = groups.max_by_key(|(_, group)| group.lag.unwrap_or(u64::MAX));
-        let waiting = streams
-            .iter()
-            .filter(|stream| stream.policy.as_ref().is_some_and(|policy| !policy.get_discard()));
         let longest_waiting =
-            waiting.filter_map(|stream| Some((stream.unarchived_since?, &stream.name))).min();
+            streams.iter().filter_map(|stream| Some((waiting_since(stream)?, &stream.name))).min();
         json!({
             "pattern": pattern,
             "streams": streams.len(),
@@ -114,12 +96,17 @@ fn sum_up_patterns(census: &Census) -> Vec<Value> {
     census.patterns.iter().map(sum_up).collect()
 }
 
+/// Returns since when an event has been waiting to be archived. A stream that is not archived has none that waits.
+pub(super) fn waiting_since(stream: &StreamSummary) -> Option<Timestamp> {
+    stream.unarchived_since.filter(|_| stream.policy.as_ref().is_some_and(|policy| !policy.get_discard()))
+}
+
 async fn summary(stream: &Stream) -> Result<Value> {
     let info = stream.info().await?;
     let now_ms = Timestamp::now().as_millisecond();
     let ms = |id: Option<echomq::EventId>| id.map(|id| id.entry().ms());
     Ok(json!(Summary {
-        rate: rate(stream, now_ms.unsigned_abs()).await?,
+        rate: rate(stream).await?,
         now_ms,
         first_ms: ms(info.first),
         top_ms: ms(info.top),
@@ -130,7 +117,8 @@ async fn summary(stream: &Stream) -> Result<Value> {
 }
 
 /// Returns how many events a second the stream has had of late.
-async fn rate(stream: &Stream, now_ms: u64) -> Result<f64> {
+pub(super) async fn rate(stream: &Stream) -> Result<f64> {
+    let now_ms = Timestamp::now().as_millisecond().unsigned_abs();
     let recent = EntryId::new(now_ms.saturating_sub(RATE_PERIOD_MS), 0)..=EntryId::new(now_ms, u64::MAX);
     let mut events =
         stream.read(Window::from(recent)).reverse().limit(RATE_MAX_EVENTS).needing(NO_FIELDS).allow_gaps();

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::{TryStreamExt, stream};
+use futures::{Stream, TryStreamExt, future, stream};
 
 use super::event_copy;
 use super::scripts::GroupScripts;
 use crate::log::read_by_ids;
 use crate::model::error::Result;
 use crate::model::event::Event;
+use crate::model::id::EntryId;
 use crate::model::items::Items;
 use crate::storage::live::StoredDeadLetter;
 use crate::storage::sync::StreamStorage;
@@ -30,21 +31,44 @@ pub struct DeadLetter {
     pub is_event_lost: bool,
 }
 
-pub(crate) fn dead_letters(storage: &Arc<StreamStorage>, group: &str) -> Items<DeadLetter> {
+/// The events of the letters that are skipped are not read.
+pub(crate) fn dead_letters(storage: &Arc<StreamStorage>, group: &str, skip: u64) -> Items<DeadLetter> {
+    let mut seen = 0;
+    let stored = stored_letters(storage, group).try_filter(move |_| {
+        seen += 1;
+        future::ready(seen > skip)
+    });
+    let storage = Arc::clone(storage);
+    let letters = stored
+        .try_chunks(EVENTS_READ_AT_ONCE)
+        .map_err(|stream::TryChunksError(_, error)| error)
+        .and_then(move |stored| with_events(Arc::clone(&storage), stored));
+    Items::new(letters.map_ok(|letters| stream::iter(letters.into_iter().map(Ok))).try_flatten())
+}
+
+/// If the group has given up on the event more than once, as after a seek, this is the latest letter.
+pub(crate) async fn dead_letter(
+    storage: &Arc<StreamStorage>,
+    group: &str,
+    id: EntryId,
+) -> Result<Option<DeadLetter>> {
+    let keep_latest =
+        |found, letter: StoredDeadLetter| future::ok(if letter.id == id { Some(letter) } else { found });
+    let latest = stored_letters(storage, group).try_fold(None, keep_latest).await?;
+    Ok(with_events(Arc::clone(storage), Vec::from_iter(latest)).await?.pop())
+}
+
+fn stored_letters(
+    storage: &StreamStorage,
+    group: &str,
+) -> impl Stream<Item = Result<StoredDeadLetter>> + Send + use<> {
     let scripts = GroupScripts::for_operator(&storage.live, group);
     let pages = stream::once(async move {
         let scripts = scripts?;
         scripts.require_group().await?;
         Result::<_>::Ok(scripts.live.dead_letter_pages(scripts.group.as_bytes()))
     });
-    let storage = Arc::clone(storage);
-    let stored =
-        pages.try_flatten().map_ok(|page| stream::iter(page.into_iter().map(Result::<_>::Ok))).try_flatten();
-    let letters = stored
-        .try_chunks(EVENTS_READ_AT_ONCE)
-        .map_err(|stream::TryChunksError(_, error)| error)
-        .and_then(move |stored| with_events(Arc::clone(&storage), stored));
-    Items::new(letters.map_ok(|letters| stream::iter(letters.into_iter().map(Ok))).try_flatten())
+    pages.try_flatten().map_ok(|page| stream::iter(page.into_iter().map(Ok))).try_flatten()
 }
 
 async fn with_events(storage: Arc<StreamStorage>, stored: Vec<StoredDeadLetter>) -> Result<Vec<DeadLetter>> {

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -88,6 +89,13 @@ impl Events {
         self
     }
 
+    /// Ends early once it has taken about this long, so that a search can show its progress between parts.
+    /// It always reads at least one page or segment. [`stopped_at`](Self::stopped_at) says where to go on.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.query.time_limit = Some(limit);
+        self
+    }
+
     /// Only the events with this value in the stream's [key field](crate::Policy::key_field), found without a scan.
     /// A gap stops it only if the key may have had events there.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
@@ -155,6 +163,12 @@ impl Events {
         self.position
     }
 
+    /// Once the read has ended: how far it had looked, if its [time limit](Self::time_limit) ended it.
+    /// To go on, read [after](Window::after) this, or in reverse [before](Window::before) it.
+    pub fn stopped_at(&self) -> Option<EntryId> {
+        self.task.as_ref()?.stopped_at.get().copied()
+    }
+
     /// Saves the position under the [cursor](Self::cursor)'s name. Call it once the events so far have been dealt with.
     pub async fn save_cursor(&self) -> Result<()> {
         let name =
@@ -180,12 +194,13 @@ impl Events {
         })
     }
 
-    /// How many events it would give, without following. Whole segments and row groups are counted unread.
+    /// How many events it would give, without following or a time limit. Whole segments and row groups are counted unread.
     pub async fn total(mut self) -> Result<u64> {
         let limit = self.query.limit;
         let mut total = self.skip_archived().await.map_err(|error| error.at(self.storage.name()))?;
         self.query.limit = limit.map(|limit| limit.saturating_sub(total));
         self.query.follow = false;
+        self.query.time_limit = None;
         // Counting needs no fields.
         self.query.fields = Some(Arc::default());
         while let Some(events) = self.next_batch().await? {

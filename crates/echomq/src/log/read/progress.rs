@@ -1,7 +1,7 @@
 //! How far a read has got, and what it has left to do. Nothing here does I/O.
 
 use crate::model::event::Event;
-use crate::model::id::{Direction, Gap, IdRange};
+use crate::model::id::{Direction, EntryId, Gap, IdRange};
 
 pub(super) struct Progress {
     /// What is left to read. It shrinks from the end at which the read starts.
@@ -35,6 +35,14 @@ impl Progress {
 
     pub(super) fn is_done(&self) -> bool {
         self.remaining.is_empty() || self.has_reached_limit()
+    }
+
+    /// Returns the id that another read would start after, or in reverse before, to take up what remains.
+    pub(super) fn front(&self) -> EntryId {
+        match self.direction {
+            Direction::Forward => self.remaining.after,
+            Direction::Reverse => self.remaining.through.successor().unwrap_or(EntryId::MAX),
+        }
     }
 
     /// Notes that a range at the front of what remains has been read.
@@ -94,7 +102,7 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::id::{EntryId, GapCause};
+    use crate::model::id::GapCause;
     use crate::model::testing::events;
 
     fn range(after_ms: u64, through_ms: u64) -> IdRange {

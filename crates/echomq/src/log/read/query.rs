@@ -1,6 +1,7 @@
 //! What a read is asked for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -14,6 +15,8 @@ pub(crate) struct Query {
     /// Whether it waits for new events once it has caught up.
     pub(crate) follow: bool,
     pub(crate) limit: Option<u64>,
+    /// If this is given, the read ends early once it has taken so long, and says where.
+    pub(crate) time_limit: Option<Duration>,
     /// If these are given, archived events may come without their other fields.
     pub(crate) fields: Option<Arc<[String]>>,
     /// If these are given, only they are read. They must be in order.
@@ -38,6 +41,7 @@ impl Query {
             direction: Direction::Forward,
             follow: false,
             limit: None,
+            time_limit: None,
             fields: None,
             ids: None,
             key: None,

@@ -8,6 +8,7 @@ mod by_key;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use futures::TryStreamExt;
 
@@ -133,7 +134,14 @@ impl Reader {
     pub(crate) async fn run(mut self) -> Result<()> {
         let end = self.progress.remaining.through;
         let mut retry = Retry::forever();
+        let (started, start) = (Instant::now(), self.progress.front());
         while !self.progress.is_done() && !self.output.is_closed() {
+            // It must have moved, or a caller that resumes from here would never finish.
+            let front = self.progress.front();
+            if self.query.time_limit.is_some_and(|limit| started.elapsed() >= limit) && front != start {
+                self.output.stopped_at.get_or_init(|| front);
+                return Ok(());
+            }
             if self.has_missed_erasure() {
                 self.notify(ReadStep::Erased).await;
                 return Ok(());
@@ -189,7 +197,8 @@ impl Reader {
             Direction::Reverse => range.through <= seam,
         };
         if front_is_archived {
-            return self.read_archive(IdRange::new(range.after, range.through.min(seam)), filter).await;
+            let archived = IdRange::new(range.after, range.through.min(seam));
+            return self.read_archive(self.part_for_one_step(archived), filter).await;
         }
         let live_range = IdRange::new(range.after.max(seam), range.through);
         if self.storage.live.connector.is_offline() {
@@ -197,6 +206,20 @@ impl Reader {
             return Ok(());
         }
         self.read_live(self.first_page_of(live_range, &filter), filter).await
+    }
+
+    /// A time limit is checked between steps, so with one a step reads no more than a segment.
+    fn part_for_one_step(&self, archived: IdRange) -> IdRange {
+        if self.query.time_limit.is_none() {
+            return archived;
+        }
+        match (self.progress.direction, self.view.manifest.segments_in(archived)) {
+            (Direction::Forward, [first, _, ..]) => IdRange::new(archived.after, first.last.entry()),
+            (Direction::Reverse, [.., _, last]) => {
+                IdRange::new(last.first.entry().before(), archived.through)
+            }
+            _ => archived,
+        }
     }
 
     /// If the store cannot say, the gap is reported, which is the safe side to err on.

@@ -1,8 +1,8 @@
 //! Runs a read as a task, one step ahead of its consumer, so that fetching and consuming overlap.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use tokio::sync::mpsc;
@@ -41,6 +41,7 @@ pub(super) struct CostCounters {
 pub(crate) struct ReadOutput {
     steps: mpsc::Sender<ReadStep>,
     pub(super) cost: Arc<CostCounters>,
+    pub(super) stopped_at: Arc<OnceLock<EntryId>>,
 }
 
 impl ReadOutput {
@@ -59,6 +60,8 @@ pub(crate) struct ReadTask {
     steps: mpsc::Receiver<ReadStep>,
     task: Option<AbortOnDropHandle<Result<()>>>,
     pub(super) cost: Arc<CostCounters>,
+    /// How far the read had come when its time ran out, if it did.
+    pub(super) stopped_at: Arc<OnceLock<EntryId>>,
 }
 
 impl ReadTask {
@@ -68,12 +71,17 @@ impl ReadTask {
     {
         let (sender, steps) = mpsc::channel(1);
         let cost = Arc::<CostCounters>::default();
+        let stopped_at = Arc::default();
         let span = tracing::debug_span!("read", %stream);
         let stream = stream.clone();
         // The future is large, and spawning would copy it several times if it were not boxed.
-        let read = Box::pin(read(ReadOutput { steps: sender, cost: Arc::clone(&cost) }));
+        let read = Box::pin(read(ReadOutput {
+            steps: sender,
+            cost: Arc::clone(&cost),
+            stopped_at: Arc::clone(&stopped_at),
+        }));
         let task = tokio::spawn(async move { read.await.map_err(|error| error.at(stream)) }.instrument(span));
-        Self { steps, task: Some(AbortOnDropHandle::new(task)), cost }
+        Self { steps, task: Some(AbortOnDropHandle::new(task)), cost, stopped_at }
     }
 
     /// The end comes from the task's own result, so a read that dies is never taken for a complete one.

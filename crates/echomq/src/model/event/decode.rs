@@ -20,8 +20,13 @@ impl Event {
                 .ok_or(error)
         });
         decoded.map_err(|cause| {
-            error!(Invalid, "event {} is not a {}: {cause}", self.id(), std::any::type_name::<T>())
-                .caused_by(cause)
+            error!(
+                Invalid,
+                "event {} is not a {}: {cause}",
+                self.id().with_time(),
+                std::any::type_name::<T>()
+            )
+            .caused_by(cause)
         })
     }
 

@@ -6,6 +6,9 @@ use serde::de::IgnoredAny;
 pub(super) const JSON_MARKER: &[u8] = b"~json";
 /// The marker's value when the first field holds the whole event, which is not a JSON object.
 pub(super) const WHOLE_VALUE: &[u8] = b"*";
+/// A plain entry's marker starts with this if its fields are to be read with their types.
+/// The first release shows such a marker as a field, and reads its first number as if the sign were not there.
+pub(super) const KEEPS_TYPES: &[u8] = b"+";
 
 /// Returns whether a field's name takes a `~` in front on a branded entry, because it could pass for ours.
 #[inline]

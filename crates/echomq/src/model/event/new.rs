@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::field::{Field, JSON_MARKER, WHOLE_VALUE, needs_escape};
+use super::field::{Field, JSON_MARKER, KEEPS_TYPES, WHOLE_VALUE, needs_escape};
 use super::json::{self, bad_json};
 use super::page::Span;
 use super::page_builder::PageBuilder;
@@ -48,6 +48,8 @@ enum Origin {
     Object,
     /// A serde value that is not an object, held whole in the first field.
     Scalar,
+    /// Fields that are read back with their types, even from a plain entry.
+    TypedFields,
 }
 
 impl NewEvent {
@@ -106,6 +108,14 @@ impl NewEvent {
     #[must_use]
     pub fn with_id(self, id: impl Into<EventId>) -> Self {
         Self { id: Some(id.into()), ..self }
+    }
+
+    /// Has its JSON values read back with their types from a plain entry too, as on a raw key, where they would be text.
+    /// Stock clients then see one more field, `~json`.
+    #[must_use]
+    pub fn keep_types(self) -> Self {
+        let origin = if self.origin == Origin::Scalar { Origin::Scalar } else { Origin::TypedFields };
+        Self { origin, ..self }
     }
 
     /// The id given by [`with_id`](Self::with_id).
@@ -195,10 +205,12 @@ impl NewEvent {
         out.clear();
         if self.origin == Origin::Scalar {
             out.extend_from_slice(WHOLE_VALUE);
-        } else if branded || self.origin == Origin::Object {
+        } else if branded || self.origin != Origin::Fields {
             for (index, _) in self.fields().enumerate().filter(|(_, field)| field.json) {
                 if !out.is_empty() {
                     out.push(b',');
+                } else if !branded && self.origin == Origin::TypedFields {
+                    out.extend_from_slice(KEEPS_TYPES);
                 }
                 out.extend_from_slice(itoa::Buffer::new().format(index).as_bytes());
             }

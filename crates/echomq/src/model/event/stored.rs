@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::field::{Field, JSON_MARKER, json_field_indexes, needs_escape};
+use super::field::{Field, JSON_MARKER, KEEPS_TYPES, json_field_indexes, needs_escape};
 use super::page::Page;
 use super::path::value_within;
 use crate::model::id::{EntryId, EventId};
@@ -65,8 +65,11 @@ impl Event {
     /// Its fields in order, as the writer gave them.
     #[inline]
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
-        // On a plain entry the marker is shown as a field like any other, as a stock client would show it.
-        let marker = self.json_marker().filter(|_| self.page.is_branded(self.row));
+        // On a plain entry the marker is shown as a field like any other, as a stock client would show it,
+        // unless its writer asked to keep the types.
+        let marker = self
+            .json_marker()
+            .filter(|marker| self.page.is_branded(self.row) || marker.starts_with(KEEPS_TYPES));
         self.fields_marked_by(marker)
     }
 
@@ -130,6 +133,7 @@ impl Event {
                             return Some((escaped, value));
                         }
                     }
+                    (JSON_MARKER, Some(marker)) if marker.starts_with(KEEPS_TYPES) => {}
                     pair => return Some(pair),
                 }
             }

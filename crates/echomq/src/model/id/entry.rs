@@ -38,6 +38,13 @@ impl EntryId {
         Timestamp::from_millisecond(self.ms.try_into().ok()?).ok()
     }
 
+    /// Returns what follows the id in a message, such as ` at 2024-01-01T13:53:20Z`. An id that is only a count has none.
+    pub(crate) fn time_suffix(self) -> String {
+        const FIRST_PLAUSIBLE_MS: u64 = 1_000_000_000;
+        let time = self.time().filter(|_| self.ms() >= FIRST_PLAUSIBLE_MS);
+        time.map(|time| format!(" at {time}")).unwrap_or_default()
+    }
+
     /// The id right after this one.
     pub fn successor(self) -> Option<Self> {
         self.bits().checked_add(1).map(Self::from_bits)

@@ -48,6 +48,13 @@ impl EventId {
     pub fn time(self) -> Option<Timestamp> {
         self.entry.time()
     }
+
+    /// Its text for a message, with its time: `EVT000xY9Wvvcd at 2024-01-01T13:53:20Z`.
+    ///
+    /// An id that is only a count, such as `7-0`, or that lies beyond the year 9999, stands alone.
+    pub fn with_time(self) -> String {
+        format!("{self}{}", self.entry.time_suffix())
+    }
 }
 
 impl From<EntryId> for EventId {

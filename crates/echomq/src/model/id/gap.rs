@@ -64,6 +64,7 @@ impl fmt::Display for Gap {
             GapCause::SetAside => "set aside because the server and the archive disagreed",
             GapCause::RolledBack => "taken back by a rollback or a deletion, after they had been read",
         };
-        write!(f, " after {} through {} ({cause})", self.after, self.through)
+        let [after, through] = [self.after, self.through].map(|id| format!("{id}{}", id.time_suffix()));
+        write!(f, " after {after} through {through} ({cause})")
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::finding::{Finding, Findings};
 use crate::groups;
 use crate::model::error::Result;
+use crate::model::id::EventId;
 use crate::model::policy::Policy;
 use crate::report::info::{StreamInfo, describe_view};
 use crate::storage::live::{LiveState, MAX_CLOCK_LEAD};
@@ -82,6 +83,7 @@ fn check_losses(info: &StreamInfo, findings: &mut Findings) {
     }
     // Under a pattern, keys are meant to come and go.
     if let Some(id) = info.maybe_lost_after.filter(|_| info.pattern.is_none()) {
+        let id = EventId::from(id).with_time();
         let message =
             format!("the server once lost this stream: events after {id}, up to that loss, may be gone");
         let remedy = "turn on persistence, and have producers send that period again; if a client deleted the key \
@@ -121,9 +123,9 @@ async fn check_owed_groups(
 fn check_top(live_state: &LiveState, findings: &mut Findings) {
     let top = live_state.top;
     if Duration::from_millis(top.ms().saturating_sub(live_state.now_ms)) > MAX_CLOCK_LEAD {
-        let time = top.time().map(|time| format!(" ({time})")).unwrap_or_default();
+        let top = EventId::from(top).with_time();
         let message = format!(
-            "its top, {top}{time}, is ahead of the server's clock, so reads by time are wrong, and ages count \
+            "its top, {top}, is ahead of the server's clock, so reads by time are wrong, and ages count \
              from when events are archived"
         );
         findings.warning(

@@ -1,54 +1,121 @@
-// The JSON API, and the shapes of its answers.
+// Asks the JSON API, with the visitor's token.
 
 import { query } from "./route.js";
+import { keep, redraw, sleepUntilSeen } from "./screen.js";
 
 /**
- * @typedef {{after: string, through: string, count: number | null, cause: string}} Gap
- * @typedef {{name: string, lag: number | null, owed: number | null, pending: number, dead: number,
- *   members: number, holds_memory: boolean, lost: Gap[]}} Group
- * @typedef {{discard: boolean, max_len: number | null, max_age_ms: number | null,
- *   max_bytes: number | null, key_field: string | null}} Policy
- * @typedef {{name: string, error?: string, total: number, live: number, live_bytes: number, archived: number,
- *   archived_bytes: number, segments: number, rate: number, now_ms: number, first_ms: number | null,
- *   top_ms: number | null, seam_ms: number | null, oldest_unarchived_ms: number | null,
- *   maybe_lost_after: string | null, policy: Policy | null, gaps: Gap[], groups: Group[]}} Stream
- * @typedef {{name: string, pending: number, scheduled: number, active: number, dead: number,
- *   completed: number, paused: boolean}} Queue
- * @typedef {{pattern: string, streams: number, total: number, live: number, gaps: number,
- *   worst_lag: {stream: string, group: string, lag: number | null} | null}} Pattern
- * @typedef {{server: string, archive: string | null, streams: Stream[], queues: Queue[], unlisted: number,
- *   next_after: string | null, patterns: Pattern[]}} Overview
- * @typedef {{id: string, entry: string, ms: number, fields: [string, string][], attempts?: number,
- *   error?: string}} Entry
- * @typedef {{events: Entry[], more: boolean, gaps: Gap[]}} Page
- * @typedef {{from_ms: number, to_ms: number, width_ms: number, buckets: {archived: number, live: number}[]}} Histogram
- * @typedef {{overview: Overview, stream: Stream, events: Page, dead: Omit<Page, "gaps">,
- *   table: Page & {keys: number}, histogram: Histogram}} Answers
+ * @import { Answers } from "./answers.js"
+ * @import { Values } from "./route.js"
  */
 
-export class Unauthorized extends Error {}
+/** How often figures are read again. */
+export const REFRESH_MS = 2000;
+export const RETRY_MS = 1000;
+const UNAVAILABLE = 503;
+
+export const session = { needsToken: false, wasRefused: false };
 
 /** @param {string} token */
 export function signIn(token) {
   sessionStorage.setItem("token", token);
+  session.needsToken = false;
+  redraw();
+}
+
+export class ApiError extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status
+   */
+  constructor(message, status) {
+    super(message);
+    /** Whether the same request may succeed later. */
+    this.isOutage = status === UNAVAILABLE;
+  }
+
+  /** @param {unknown} thrown Anything but our own error means that the connection failed. */
+  static from(thrown) {
+    return thrown instanceof ApiError ? thrown : new ApiError("emq serve does not answer.", UNAVAILABLE);
+  }
+}
+
+/**
+ * Returns the response if it is a success.
+ * @param {string} path
+ * @param {Values} values
+ * @param {AbortSignal} [signal]
+ * @param {Record<string, string>} [moreHeaders]
+ */
+export async function request(path, values, signal, moreHeaders = {}) {
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { ...moreHeaders, authorization: `Bearer ${token}` } : moreHeaders;
+  const response = await fetch(`api/${path}?${query(values)}`, { headers, signal });
+  if (response.ok) return response;
+  if (response.status === 401) {
+    session.needsToken = true;
+    session.wasRefused = Boolean(token);
+    redraw();
+  }
+  throw new ApiError((await response.json()).error, response.status);
 }
 
 /**
  * @template {keyof Answers} Path
  * @param {Path} path
- * @param {import("./route.js").Values} values
- * @param {AbortSignal} signal
+ * @param {Values} values
+ * @param {AbortSignal} [signal]
  * @returns {Promise<Answers[Path]>}
  */
 export async function get(path, values, signal) {
-  const token = sessionStorage.getItem("token");
-  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
-  const response = await fetch(`api/${path}?${query(values)}`, { headers, signal }).catch((cause) => {
-    throw new Error("emq serve does not answer. Trying again…", { cause });
+  return (await request(path, values, signal)).json();
+}
+
+/**
+ * While a new question is loading, `value` is still the answer to the one before, so that the page does not jump.
+ * @template Value
+ * @typedef {{value?: Value, error?: ApiError, isLoading: boolean}} Answer
+ */
+
+/**
+ * Returns the answer so far. The page is drawn again when that changes. It outlasts outages.
+ * @template {keyof Answers} Path
+ * @param {Path} path
+ * @param {Values} values
+ * @param {{everyMs?: number, version?: unknown}} [options] It asks again so often, or when the version changes.
+ * @returns {Answer<Answers[Path]>}
+ */
+export function ask(path, values, { everyMs, version } = {}) {
+  // An answer about one stream, group or queue must never stand in for another's.
+  const subject = JSON.stringify([path, values.stream, values.group, values.queue]);
+  return keep(subject, [values, version], (signal, previous) => {
+    /** @type {Answer<Answers[Path]>} */
+    const answer = { value: previous?.value, isLoading: true };
+    keepAsking(answer, () => get(path, values, signal), everyMs, signal);
+    return answer;
   });
-  if (response.status === 401) throw new Unauthorized(token ? "That token was refused." : "");
-  const answer = await response.json();
-  signal.throwIfAborted();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+}
+
+/**
+ * @template Value
+ * @param {Answer<Value>} answer
+ * @param {() => Promise<Value>} load
+ * @param {number | undefined} everyMs
+ * @param {AbortSignal} signal
+ */
+async function keepAsking(answer, load, everyMs, signal) {
+  while (!signal.aborted) {
+    try {
+      answer.value = await load();
+      answer.error = undefined;
+    } catch (thrown) {
+      answer.error = ApiError.from(thrown);
+      // Only an outage leaves the last figures up, and only if they answer this question.
+      if (answer.isLoading || !answer.error.isOutage) answer.value = undefined;
+    }
+    answer.isLoading = false;
+    redraw();
+    const pauseMs = answer.error?.isOutage ? RETRY_MS : everyMs;
+    if (pauseMs === undefined) return;
+    await sleepUntilSeen(pauseMs);
+  }
 }

@@ -1,65 +1,75 @@
-// Shows the view that the URL names, and keeps it fresh.
+// Shows the page that the URL names.
 
-import { Unauthorized, signIn } from "./api.js";
-import { fill, h } from "./dom.js";
-import { overview } from "./overview.js";
+import { session, signIn } from "./api.js";
+import { eventView } from "./event-view.js";
+import { instant } from "./format.js";
+import { groupPage } from "./group.js";
+import { watchForOutage } from "./outage.js";
+import { overviewPage } from "./overview.js";
+import { queuePage } from "./queue.js";
 import { current } from "./route.js";
+import { afterDrawing, keep, redraw, show } from "./screen.js";
 import { streamPage } from "./stream.js";
-import { alert, code, empty } from "./widgets.js";
-
-/** @typedef {{element: HTMLElement, load(route: import("./route.js").Route, signal: AbortSignal): Promise<void>}} View */
+import { html, nothing, render } from "./vendor/lit-html.js";
+import { alert } from "./widgets.js";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const problem = h("div", { hidden: "" });
-/** @type {{stream: string | undefined, view: View} | undefined} */
-let shown;
-/** Each refresh cancels the one before, so that a slow answer cannot replace a newer one. */
-let latestRefresh = new AbortController();
 
-async function refresh() {
-  latestRefresh.abort();
-  latestRefresh = new AbortController();
-  const { signal } = latestRefresh;
+function app() {
+  if (session.needsToken) return tokenForm();
   const route = current();
-  if (!shown || shown.stream !== route.stream) {
-    shown = { stream: route.stream, view: route.stream ? streamPage(route.stream) : overview() };
-    document.title = route.stream ? `${route.stream} · EchoMQ` : "EchoMQ";
-    main.replaceChildren(h("div", { class: "stack" }, problem, shown.view.element));
-    main.focus({ preventScroll: true });
-  }
-  try {
-    await shown.view.load(route, signal);
-    problem.hidden = true;
-  } catch (error) {
-    if (signal.aborted) return;
-    if (error instanceof Unauthorized) return askForToken(error.message);
-    fill(problem, alert(error instanceof Error ? error.message : String(error)));
-    problem.hidden = false;
-  }
-  const pauseMs = route.follow ? 1000 : 3000;
-  setTimeout(() => {
-    if (!signal.aborted && !document.hidden) refresh();
-  }, pauseMs);
-}
-
-/** @param {string} refusal */
-function askForToken(refusal) {
-  const input = h("input", { type: "password", "aria-label": "Token", required: "", pattern: "[!-~]+" });
-  const form = h("form", { class: "bar" }, input, h("button", {}, "Open"));
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    signIn(input.value);
-    refresh();
+  const { stream, group, queue, event } = route;
+  const subject = [group, stream, queue].filter(Boolean);
+  document.title = [...subject, "EchoMQ"].join(" · ");
+  // A new page starts at its top, with the focus on it, and with nothing typed into the last one.
+  const container = keep("page", subject, () => {
+    afterDrawing(() => main.focus({ preventScroll: true }));
+    scrollTo(0, 0);
+    return document.createElement("div");
   });
-  const prompt = empty("This console needs its token", "Under emq serve, it is the value of ", code("EMQ_HTTP_TOKEN"), ".");
-  prompt.append(form);
-  shown = undefined;
-  main.replaceChildren(h("div", { class: "card" }, refusal && alert(refusal), prompt));
-  input.focus();
+
+  const { cause, lastAnswerMs } = watchForOutage();
+  const notice = `${cause} What is shown dates from ${instant(lastAnswerMs).slice(11, 19)}. Trying again…`;
+  container.className = cause ? "stack stale" : "stack";
+  render(page(route), container);
+  return html`<div class="outage">${cause ? alert(notice) : nothing}</div>
+    ${container} ${stream && event ? eventView(stream, event) : nothing}`;
 }
 
-addEventListener("hashchange", refresh);
-document.addEventListener("visibilitychange", () => {
-  if (shown && !document.hidden) refresh();
-});
-refresh();
+/** @param {import("./route.js").Route} route */
+function page(route) {
+  if (route.stream && route.group) return groupPage(route.stream, route.group, route);
+  if (route.stream) return streamPage(route.stream, route);
+  if (route.queue) return queuePage(route.queue, route);
+  return overviewPage(route);
+}
+
+function tokenForm() {
+  const submit = (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
+    event.preventDefault();
+    signIn(String(new FormData(event.target).get("token")));
+  };
+  afterDrawing(() => main.querySelector("input")?.focus());
+  return html`<div class="card">
+    ${session.wasRefused ? alert("That token was refused.") : nothing}
+    <div class="empty">
+      <strong>This console needs its token</strong>
+      <p>Under emq serve, it is the value of <code>EMQ_HTTP_TOKEN</code>.</p>
+      <form class="bar" @submit=${submit}>
+        <input name="token" type="password" aria-label="Token" required pattern="[!-~]+" />
+        <button>Open</button>
+      </form>
+    </div>
+  </div>`;
+}
+
+/** @param {MouseEvent} click */
+function closeOtherMenus(click) {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!click.composedPath().includes(menu)) menu.removeAttribute("open");
+  }
+}
+
+addEventListener("click", closeOtherMenus);
+addEventListener("hashchange", redraw);
+show(main, app);

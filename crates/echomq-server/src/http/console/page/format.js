@@ -34,14 +34,14 @@ export const LAST_MS = Date.UTC(9999, 0);
 /** @param {number} ms */
 export const instant = (ms) => (ms <= LAST_MS ? new Date(ms).toISOString().slice(0, -1).replace("T", " ") : "–");
 
-/**
- * @param {string} text Like `instant`'s, or any start of it.
- * @returns {number} NaN if it is not a time.
- */
-export function parseInstant(text) {
-  const iso = text.trim().replace(" ", "T").replace(/Z$/, "");
-  return /^\d{4}-\d\d-\d\d/.test(iso) ? Date.parse(iso.includes("T") ? `${iso}Z` : iso) : NaN;
-}
+/** @param {string} entry An id as the server has it, which starts with its milliseconds. */
+export const msOf = (entry) => parseInt(entry);
+
+/** @param {string} entry */
+export const withTime = (entry) => `${entry} (${instant(msOf(entry))})`;
+
+/** @param {number | null} number */
+export const countIfKnown = (number) => (number === null ? "unknown" : count(number));
 
 /**
  * An instant with only the digits that differ across an axis.

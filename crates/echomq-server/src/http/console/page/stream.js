@@ -1,110 +1,127 @@
 // A stream's page: its figures, its chart and window, and one of three panels.
 
-import { get } from "./api.js";
+import { REFRESH_MS, ask } from "./api.js";
+import { boundBox, msOfBound } from "./bounds.js";
 import { Chart } from "./chart.js";
-import { fill, h, offer } from "./dom.js";
-import { LAST_MS, bytes, count, counted, duration, instant, parseInstant, rate } from "./format.js";
-import { eventsPanel, groupsPanel, tablePanel } from "./panels.js";
-import { NEWEST, go, link } from "./route.js";
-import { Region, alert, gapAlert, legend, stats, unarchivedAge } from "./widgets.js";
+import { eventsPanel } from "./events-panel.js";
+import { LAST_MS, bytes, count, counted, duration, instant, rate, withTime } from "./format.js";
+import { groupList } from "./group.js";
+import { FIRST_PAGE, go, link } from "./route.js";
+import { keep, redraw } from "./screen.js";
+import { tablePanel } from "./table-panel.js";
+import { html, nothing } from "./vendor/lit-html.js";
+import { alert, answered, button, errorAlert, gapAlert, legend, stats, tabs, textBox, unarchivedAge } from "./widgets.js";
 
-/** @import { Policy, Stream } from "./api.js" */
+/**
+ * @import { Policy, Stream } from "./answers.js"
+ * @import { Route, Values } from "./route.js"
+ *
+ * @typedef {object} Scene What the panels are drawn from.
+ * @property {Route} route
+ * @property {Stream} now The stream's latest figures.
+ * @property {Stream} pinned Its figures as of the view, which holds still while it is being read.
+ * @property {() => void} showNewest Brings the view up to now.
+ * @property {number} startMs
+ * @property {number} endMs
+ */
 
 const BUCKETS = 96;
 /** Counting a long stream costs far more than a page of it, so a followed chart is redrawn less often. */
 const REDRAW_MS = 5000;
 
+const PANELS = [
+  { id: "events", title: "Events", draw: eventsPanel },
+  { id: "table", title: "Table", draw: tablePanel },
+  { id: "groups", title: "Groups", draw: (/** @type {Scene} */ { now }) => groupList(now) },
+];
+
+/** @param {Values} bounds */
+const chooseWindow = (bounds) => go({ ...bounds, follow: null, at: null, ...FIRST_PAGE });
+
 /**
  * @param {string} name
- * @returns {import("./app.js").View}
+ * @param {Route} route
  */
-export function streamPage(name) {
-  const chart = new Chart((from, to) => go({ from, to, follow: null, at: null, ...NEWEST }));
-  const plotted = new Region();
-  const figures = h("div", { class: "stack" });
-  const policy = h("p", { class: "muted" });
-  const from = timeInput("from");
-  const to = timeInput("to");
-  const whole = h("button", {}, "All time");
-  whole.addEventListener("click", () => go({ from: null, to: null, at: null, ...NEWEST }));
-  const key = h("input", { type: "search", size: "16" });
-  key.addEventListener("change", () => go({ key: key.value, ...NEWEST }));
-
-  const panels = [eventsPanel(), tablePanel(), groupsPanel()];
-  const tabs = h("nav", { class: "tabs", "aria-label": "Views" });
-  const timeline = h(
-    "section",
-    { class: "card" },
-    h("div", { class: "bar" }, h("h2", {}, "Events over time"), chart.readout, legend()),
-    plotted.element,
-    chart.element,
-    h("div", { class: "bar" }, h("label", {}, "From", from), h("label", {}, "to", to), whole, h("label", { class: "push" }, "Key", key)),
-  );
-  const detail = h("section", { class: "card" }, tabs, ...panels.map((panel) => panel.element));
-  const body = h("div", { class: "stack", hidden: "" }, figures, timeline, detail);
-  const heading = h("div", {}, h("a", { href: "#" }, "← Overview"), h("h1", {}, name), policy);
-  /** @type {Stream | undefined} */
-  let pinned;
-
-  return {
-    element: h("div", { class: "stack" }, heading, body),
-    async load(route, signal) {
-      const now = await get("stream", { stream: name }, signal);
-      // The chart and the events keep the bounds that the stream first had, so that they hold still while being read.
-      if (route.follow || !pinned?.total) pinned = now;
-      const stream = pinned;
-      const start = Math.min(Number(route.from ?? stream.first_ms ?? now.now_ms), LAST_MS - 1);
-      const end = Math.min(route.to ? Number(route.to) : Math.max(stream.top_ms ?? 0, start) + 1, LAST_MS);
-      const field = now.policy?.key_field;
-      const panel = panels.find(({ id }) => id === route.tab) ?? panels[0];
-
-      fill(policy, describe(now.policy));
-      const loss = now.maybe_lost_after && `Its key was once deleted, or lost by the server. Events after ${now.maybe_lost_after} may be gone.`;
-      fill(figures, summary(now), gapAlert(now.gaps), loss && alert(loss));
-      fill(tabs, ...panels.map(({ id, title }) => h("a", { href: link({ tab: id }), "aria-current": `${id === panel.id}` }, title)));
-      offer(from, instant(start));
-      offer(to, instant(end));
-      offer(key, route.key ?? "");
-      key.placeholder = field ?? "no key field";
-      key.title = field ? "" : "Set one with emq policy set --key-field";
-      key.disabled = !field && !route.key;
-      whole.disabled = !route.from && !route.to;
-      for (const other of panels) other.element.hidden = other !== panel;
-      body.hidden = false;
-
-      const counts = { stream: name, from_ms: start, to_ms: end, buckets: BUCKETS, key: route.key };
-      const version = route.follow ? [route.from, route.key, Math.floor(now.now_ms / REDRAW_MS)] : [counts];
-      await Promise.all([
-        plotted.show(version, signal, async () => {
-          chart.draw(await get("histogram", counts, signal), now);
-          return [];
-        }),
-        panel.load({ route, stream, now, start, end, signal }),
-      ]);
-    },
-  };
+export function streamPage(name, route) {
+  const stream = ask("stream", { stream: name }, { everyMs: REFRESH_MS });
+  return html`<div>
+      <a href="#">← Overview</a>
+      <h1>${name}</h1>
+      <p class="muted">${stream.value && describe(stream.value.policy)}</p>
+    </div>
+    ${answered(stream, (now) => body(sceneOf(now, route)))}`;
 }
 
-/** @param {"from" | "to"} edge */
-function timeInput(edge) {
-  const input = h("input", { class: "mono", spellcheck: "false" });
-  input.addEventListener("change", () => {
-    const ms = input.value ? parseInstant(input.value) : null;
-    input.setCustomValidity(ms === null || ms >= 0 ? "" : "Write a time such as 2026-03-01 14:30");
-    if (input.reportValidity()) go({ [edge]: ms, follow: null, at: null, ...NEWEST });
-  });
-  return input;
+/**
+ * @param {Stream} now
+ * @param {Route} route
+ * @returns {Scene}
+ */
+function sceneOf(now, route) {
+  // A new question is about the stream as it is then.
+  const question = [now.name, route.follow, route.from, route.to, route.key, route.where, route.tab];
+  const pin = keep("pin", question, () => ({ stream: now }));
+  const isOld = now.now_ms - pin.stream.now_ms >= REDRAW_MS;
+  if (pin.stream.total === 0 || (route.follow && isOld)) pin.stream = now;
+
+  const pinned = pin.stream;
+  const startMs = Math.min(msOfBound(route.from) ?? pinned.first_ms ?? pinned.top_ms ?? 0, LAST_MS - 1);
+  const endMs = Math.min(msOfBound(route.to) ?? Math.max(pinned.top_ms ?? 0, startMs) + 1, LAST_MS);
+  const showNewest = () => {
+    pin.stream = now;
+    go(FIRST_PAGE);
+    redraw();
+  };
+  return { route, now, pinned, showNewest, startMs, endMs };
+}
+
+/** @param {Scene} scene */
+function body(scene) {
+  const { now, route } = scene;
+  const panel = PANELS.find(({ id }) => id === route.tab) ?? PANELS[0];
+  const lostAfter = now.maybe_lost_after && withTime(now.maybe_lost_after);
+  return html`<div class="stack">
+    ${summary(now)} ${gapAlert(now.gaps)}
+    ${lostAfter ? alert(`Its key was once deleted, or lost by the server. Events after ${lostAfter} may be gone.`) : nothing}
+    ${timeline(scene)}
+    <section class="card">
+      ${tabs(PANELS.map(({ id, title }) => [title, link({ tab: id, offset: null }), id === panel.id]))} ${panel.draw(scene)}
+    </section>
+  </div>`;
+}
+
+/** @param {Scene} scene */
+function timeline({ route, now, pinned, startMs, endMs }) {
+  const chart = keep("chart", now.name, () => new Chart((from, to) => chooseWindow({ from, to })));
+  // Two ids may lie within one millisecond, which is the least that the chart can show.
+  const asked = { stream: now.name, from_ms: startMs, to_ms: Math.max(endMs, startMs + 1), buckets: BUCKETS, key: route.key };
+  const histogram = ask("histogram", asked, { version: pinned.total });
+  const keyField = now.policy?.key_field;
+  const keyOptions = { placeholder: keyField ?? "no key field", style: "push", isDisabled: !keyField && !route.key };
+  const wholeLog = () => chooseWindow({ from: null, to: null });
+  return html`<section class="card">
+    <div class="bar"><h2>Events over time</h2><span class="muted" aria-live="polite">${chart.readout()}</span>${legend()}</div>
+    ${errorAlert(histogram.error)} ${endMs < startMs ? alert("The window ends before it starts.") : nothing}
+    ${chart.draw(histogram.value, now)}
+    <div class="bar">
+      ${boundBox("From", "at", { bound: route.from, defaultMs: startMs }, (from) => chooseWindow({ from }))}
+      ${boundBox("to", "at", { bound: route.to, defaultMs: endMs }, (to) => chooseWindow({ to }))}
+      ${button("All time", Boolean(route.from || route.to) && wholeLog)}
+      ${textBox("Key", route.key ?? "", (key) => go({ key, ...FIRST_PAGE }), keyOptions)}
+    </div>
+  </section>`;
 }
 
 /** @param {Stream} stream */
 function summary(stream) {
   const since = stream.first_ms === null ? "none yet" : `since ${instant(stream.first_ms).slice(0, 16)}`;
+  const unarchived = stream.total - stream.archived;
   return stats([
     ["Events", count(stream.total), since],
     ["In memory", count(stream.live), bytes(stream.live_bytes)],
     ["Archived", count(stream.archived), `${bytes(stream.archived_bytes)} in ${counted(stream.segments, "segment")}`],
     ["Rate", rate(stream.rate), "in the last minute"],
-    ["Oldest unarchived", unarchivedAge(stream), stream.archived < stream.total ? `${count(stream.total - stream.archived)} only in memory` : "all archived"],
+    ["Oldest unarchived", unarchivedAge(stream, stream.now_ms), unarchived > 0 ? `${count(unarchived)} only in memory` : "all archived"],
   ]);
 }
 

@@ -222,6 +222,6 @@ impl OutcomeParser<'_> {
     }
 
     fn show(&self, id: EntryId) -> String {
-        if id == EntryId::MIN { "none".to_owned() } else { EventId::new(id, self.branded).to_string() }
+        if id == EntryId::MIN { "none".to_owned() } else { EventId::new(id, self.branded).with_time() }
     }
 }

@@ -1,5 +1,7 @@
 //! A writer's record: the key that holds the number and the receipt of its latest batch.
 
+use std::collections::BTreeMap;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,5 +69,18 @@ impl LiveStream {
     /// Returns the value of a progress counter, which starts at 0.
     pub(crate) async fn progress(&self, name: &str) -> Result<u64> {
         self.call(Command::read("HGET").arg(self.keys.state_key("progress")).arg(name)).await?.count()
+    }
+
+    pub(crate) async fn progress_counters(&self) -> Result<BTreeMap<String, u64>> {
+        let mut counters = BTreeMap::new();
+        let mut cursor = Some(0);
+        while let Some(start) = cursor {
+            let (next, fields) = self.scan_hash(&self.keys.state_key("progress"), start).await?;
+            for (name, value) in fields {
+                counters.insert(name, value.count()?);
+            }
+            cursor = (next != 0).then_some(next);
+        }
+        Ok(counters)
     }
 }
