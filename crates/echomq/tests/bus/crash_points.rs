@@ -168,7 +168,7 @@ impl<S: tracing::Subscriber> Layer<S> for CrashAt {
                 && self.visits_left.fetch_sub(1, Ordering::Relaxed) == 1
             {
                 // The harness captures `println!`, but not writes to the handle.
-                writeln!(std::io::stdout(), "crashed at {point}").unwrap();
+                std::io::stdout().write_all(format!("crashed at {point}\n").as_bytes()).unwrap();
                 std::process::exit(CRASHED);
             }
         });

@@ -1,7 +1,7 @@
 //! The table's metadata follows the commit log. The command's tests open the table with real engines.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use apache_avro::types::Value;
@@ -67,7 +67,7 @@ async fn the_metadata_stays_bounded_and_a_sweep_mends_a_stale_hint_or_a_deleted_
 
     stream.set_policy(keep(0)).await.unwrap();
     stream.sweep().await.unwrap();
-    assert_eq!(files(&folder, ""), [Path::new(""); 0]);
+    assert_eq!(files(&folder, ""), Vec::<PathBuf>::new());
 }
 
 #[tokio::test]

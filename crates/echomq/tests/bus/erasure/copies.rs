@@ -50,7 +50,7 @@ async fn a_kill_after_the_last_copy_has_gone_does_not_spare_its_snapshot() {
     let stream = world.log().await;
     leave_only_copies(&stream).await;
     let role = format!("{} {}", world.server.url(), world.archive.path().display());
-    let output = tokio::process::Command::from(testkit::respawn(&role)).output().await.unwrap();
+    let output = testkit::respawn(&role).output().await.unwrap();
     assert_eq!(output.status.code(), Some(CRASHED));
     let left = holding(&objects_in_folder(world.archive.path()), PERSON);
     assert!(left.iter().any(|name| name.contains("-v1/")), "{left:?}");

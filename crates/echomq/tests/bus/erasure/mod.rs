@@ -204,7 +204,7 @@ async fn an_erasure_that_is_killed_at_each_crash_point_is_finished_by_a_second_r
         let others = leave_traces(&open(builder.clone()).await).await;
 
         let role = format!("{visit} {} {} {}", server.url(), s3.minio.url(&prefix), dir.path().display());
-        let mut child = tokio::process::Command::from(testkit::respawn(&role));
+        let mut child = testkit::respawn(&role);
         let output = child.envs(s3.minio.env()).stdout(Stdio::piped()).output().await.unwrap();
         if output.status.success() {
             break;
