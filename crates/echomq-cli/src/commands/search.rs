@@ -45,10 +45,8 @@ pub fn warn_if_absent(sample: &[Event], name: &str) {
 }
 
 /// With such a key field, every read by key is empty.
-pub async fn warn_if_key_field_is_absent(stream: &Stream, key_field: &str) -> Result {
-    let sample = newest_events(stream).await?;
+pub fn warn_if_key_field_is_absent(sample: &[Event], key_field: &str) {
     if !sample.is_empty() && sample.iter().all(|event| event.get(key_field).is_none()) {
-        notice(spelling::describe_absence(&sample, key_field) + field::FLATTEN_ADVICE);
+        notice(spelling::describe_absence(sample, key_field) + field::FLATTEN_ADVICE);
     }
-    Ok(())
 }

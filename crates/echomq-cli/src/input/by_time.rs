@@ -5,6 +5,7 @@ use std::io;
 use echomq::internal::spelling;
 use echomq::internal::time::{self, DateOrder, Locale, TimeError};
 use echomq::{EntryId, EventId, NewEvent, Snowflake, Timestamp};
+use jiff::tz::TimeZone;
 
 use super::file::InputFile;
 use super::record::{NewEvents, Record};
@@ -58,7 +59,7 @@ impl TimeField<'_> {
                 Some(format) => self.instant_in_format(format, text)?,
                 None => self.locale.instant(text).map_err(|error| {
                     needs_date_order = error == TimeError::Order;
-                    Failure::from(error.about(text)).and("--time-format says how it is written")
+                    Failure::from(error.about(text)).and(advice_for_bad_time(text))
                 })?,
             };
             let id = self.first_id_at(instant, now)?;
@@ -82,7 +83,10 @@ impl TimeField<'_> {
             if written.offset().is_some() || written.timestamp().is_some() {
                 return written.to_timestamp();
             }
-            self.locale.zone.to_ambiguous_timestamp(written.to_datetime()?).unambiguous()
+            // To `strftime` a final Z is only a letter, and to everyone else it means UTC.
+            let default_zone = if format.ends_with('Z') { &TimeZone::UTC } else { &self.locale.zone };
+            let zone = written.iana_time_zone().map_or_else(|| Ok(default_zone.clone()), TimeZone::get)?;
+            zone.to_ambiguous_timestamp(written.to_datetime()?).unambiguous()
         });
         parsed.map_err(|cause| failure!(Usage, "{text:.80?} does not fit --time-format {format:?}: {cause}"))
     }
@@ -135,6 +139,14 @@ fn with_ids(sorted: SortedEvents, id_kind: IdKind) -> NewEvents {
         let id = id_kind.id_for(entry).ok_or_else(|| failure!(Usage, "too many rows share the time {ms}"))?;
         Ok(event.with_id(id))
     }))
+}
+
+fn advice_for_bad_time(text: &str) -> &'static str {
+    if text.contains(|character: char| character.is_ascii_digit()) {
+        "--time-format says how it is written"
+    } else {
+        "in a table, --skip-first or --skip-last leaves out a row of units or totals"
+    }
 }
 
 fn sort_failed(cause: io::Error) -> Failure {

@@ -53,6 +53,9 @@ pub struct Options {
     #[arg(long, value_name = "N", requires = "file", default_value_t = 0, hide_default_value = true)]
     #[arg(value_parser = clap::value_parser!(u8).range(..=MAX_ROWS_SKIPPED_LAST))]
     pub(super) skip_last: u8,
+    /// Whether the import is one of several, of a file that something may still be writing.
+    #[arg(skip)]
+    pub may_be_growing: bool,
     /// What separates cells: one character, or `tab` [default: from the content]
     #[arg(long, value_name = "CHAR", requires = "file", value_parser = parse_delimiter)]
     pub(super) delimiter: Option<u8>,

@@ -1,9 +1,12 @@
 //! What is learned about a file by checking it: how many events it has, and a fingerprint of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use echomq::{EntryId, EventId, NewEvent};
 use xxhash_rust::xxh3::Xxh3Default;
+
+/// Each length that a cell may have been cut to is tried, so the work grows with the square of this.
+const MAX_CUT_CELL_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Summary {
@@ -16,6 +19,18 @@ pub struct Summary {
     pub imported_start: Option<ImportedStart>,
 }
 
+impl Summary {
+    /// Returns the size of the largest earlier import that is no start of this file, and is small enough to have been one.
+    pub fn largest_unmatched_import(&self, earlier_imports: &EarlierImports) -> Option<u64> {
+        let largest_match = self.imported_start.map_or(0, |start| start.largest_counter);
+        earlier_imports
+            .values()
+            .copied()
+            .filter(|count| (largest_match + 1..=self.count).contains(count))
+            .max()
+    }
+}
+
 /// The progress counters of earlier imports, by their files' fingerprints.
 pub type EarlierImports = HashMap<u128, u64>;
 
@@ -23,6 +38,10 @@ pub type EarlierImports = HashMap<u128, u64>;
 pub struct ImportedStart {
     /// How many of its events went in.
     pub appended: u64,
+    /// The line of the row after those, if that went in while it was only half written.
+    pub half_written_line: Option<u64>,
+    /// The greatest counter among all the imports that the file starts with.
+    largest_counter: u64,
     /// The greatest of its ids, if the input chooses them.
     pub latest: Option<EventId>,
     /// The least id among the events that follow it in the file.
@@ -44,6 +63,8 @@ pub struct SummaryBuilder {
     earliest: Option<IdOnLine>,
     latest: Option<EventId>,
     earlier_imports: EarlierImports,
+    /// The values of their counters, which are the counts at which they ended.
+    earlier_counts: HashSet<u64>,
     imported_start: Option<ImportedStart>,
 }
 
@@ -55,12 +76,23 @@ fn keep_earliest(earliest: &mut Option<IdOnLine>, id: Option<EventId>, line: u64
 
 impl SummaryBuilder {
     pub fn looking_for(earlier_imports: &EarlierImports) -> Self {
-        Self { earlier_imports: earlier_imports.clone(), ..Self::default() }
+        Self {
+            earlier_imports: earlier_imports.clone(),
+            earlier_counts: earlier_imports.values().copied().collect(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, event: &NewEvent, id: Option<EventId>, line: u64) {
         self.count += 1;
-        self.hash(event, id.map_or(EntryId::MIN, EventId::entry));
+        // With chosen ids, the whole row could not go in after its half, whose id it would have.
+        if id.is_none() && self.earlier_counts.contains(&self.count) && self.was_imported_half_written(event)
+        {
+            self.note_imported_start(self.count - 1, self.count, Some(line));
+        }
+        let fields = event.fields().map(|field| [field.name(), field.value()]);
+        gather(&mut self.event_bytes, id.map_or(EntryId::MIN, EventId::entry), fields);
+        self.hasher.update(&self.event_bytes);
         keep_earliest(&mut self.earliest, id, line);
         self.latest = self.latest.max(id);
         if let Some(start) = &mut self.imported_start {
@@ -73,23 +105,32 @@ impl SummaryBuilder {
         {
             // Each finished import has added the whole count, so any remainder is from one that was cut short.
             let appended = counter.saturating_sub(1) % self.count + 1;
-            self.imported_start = Some(ImportedStart { appended, latest: self.latest, earliest_after: None });
+            self.note_imported_start(appended, *counter, None);
         }
     }
 
-    /// The fingerprint names a counter on the server. If these bytes ever changed, an import that one
-    /// version began could not be resumed by the next.
-    fn hash(&mut self, event: &NewEvent, entry: EntryId) {
-        self.event_bytes.clear();
-        self.event_bytes.extend_from_slice(&entry.ms().to_le_bytes());
-        self.event_bytes.extend_from_slice(&entry.seq().to_le_bytes());
-        for field in event.fields() {
-            for part in [field.name(), field.value()] {
-                self.event_bytes.extend_from_slice(&(part.len() as u32).to_le_bytes());
-                self.event_bytes.extend_from_slice(part);
-            }
-        }
-        self.hasher.update(&self.event_bytes);
+    fn note_imported_start(&mut self, appended: u64, counter: u64, half_written_line: Option<u64>) {
+        let largest_counter = self.imported_start.map_or(0, |start| start.largest_counter).max(counter);
+        self.imported_start = Some(ImportedStart {
+            appended,
+            half_written_line,
+            largest_counter,
+            latest: self.latest,
+            earliest_after: None,
+        });
+    }
+
+    /// Returns whether an earlier import ended within this event's last cell, as when it met a writer in the middle of a line.
+    fn was_imported_half_written(&mut self, event: &NewEvent) -> bool {
+        let fields: Vec<_> = event.fields().map(|field| [field.name(), field.value()]).collect();
+        let Some((&[name, value], whole_fields)) = fields.split_last() else { return false };
+        (0..value.len().min(MAX_CUT_CELL_BYTES)).any(|length| {
+            let cut_fields = whole_fields.iter().copied().chain([[name, &value[..length]]]);
+            gather(&mut self.event_bytes, EntryId::MIN, cut_fields);
+            let mut hasher = self.hasher.clone();
+            hasher.update(&self.event_bytes);
+            self.earlier_imports.get(&hasher.digest128()) == Some(&self.count)
+        })
     }
 
     pub fn count(&self) -> u64 {
@@ -103,5 +144,17 @@ impl SummaryBuilder {
             earliest: self.earliest,
             imported_start: self.imported_start,
         }
+    }
+}
+
+/// Puts an event into the bytes that are hashed. The fingerprint names a counter on the server, so if these ever
+/// changed, an import that one version began could not be resumed by the next.
+fn gather<'a>(bytes: &mut Vec<u8>, entry: EntryId, fields: impl Iterator<Item = [&'a [u8]; 2]>) {
+    bytes.clear();
+    bytes.extend_from_slice(&entry.ms().to_le_bytes());
+    bytes.extend_from_slice(&entry.seq().to_le_bytes());
+    for part in fields.flatten() {
+        bytes.extend_from_slice(&(part.len() as u32).to_le_bytes());
+        bytes.extend_from_slice(part);
     }
 }

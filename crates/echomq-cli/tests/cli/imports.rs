@@ -49,6 +49,21 @@ async fn a_file_that_has_grown_resumes_with_its_new_rows() {
     }
     assert_eq!(emq.fields("s").await[4], json!({"n": "4", "a": "w"}));
 
+    // The file's writer is in the middle of a line.
+    emq.write("input", format!("{content}5"));
+    emq.run("append s --file input --resume").await.fails(2, &["line 7", "half written"]);
+    import(&emq, "s", &format!("{content}5,ha"), "--resume", &[]).await;
+    let mended =
+        import(&emq, "s", &format!("{content}5,half\n6,u\n"), "--resume", &["line 7", "half written"]).await;
+    assert_eq!(
+        Vec::from_iter(mended.as_array().unwrap().iter().map(|event| &event["a"]))[4..],
+        ["w", "ha", "half", "u"]
+    );
+
+    import(&emq, "s", &content.replace("4,w", "4,changed"), "--resume", &["an earlier import of 5 events"])
+        .await;
+    import(&emq, "s", "n,a\n9,other\n", "--resume", &["all of it goes in"]).await;
+
     import(&emq, "timed", "at\n2025-01-03\n2025-01-02\n", "--time-field at", &[]).await;
     let grown =
         import(&emq, "timed", "at\n2025-01-03\n2025-01-02\n2025-01-04\n", "--time-field at --resume", &[])
@@ -85,6 +100,11 @@ async fn an_import_says_which_columns_it_found_and_takes_others() {
     let named = json!([{"name": "Ann", "city": "Oslo"}, {"name": "Bob", "city": "Rome"}]);
     assert_eq!(import(&emq, "b", headless, "--columns name,city", &[]).await, named);
     emq.run("append c --file input --columns name").await.fails(2, &["line 1", "--columns names 1"]);
+
+    emq.write("tie.csv", "Anna;8,78\nBob;9,10\n");
+    emq.run("append c --file tie.csv --columns name,amount").await.fails(2, &["--delimiter"]);
+    let settled = import(&emq, "c", "Anna;x;8,78\nBob;y;9,10\n", "--columns name,tag,amount", &[]).await;
+    assert_eq!(settled[0], json!({"name": "Anna", "tag": "x", "amount": "8,78"}));
 }
 
 #[tokio::test]
@@ -120,6 +140,10 @@ async fn a_sum_takes_numbers_as_people_write_them_once_a_flag_says_how() {
         let printed = emq.ok(&format!("fold s --format csv --sum {flags}")).await;
         assert!(printed.trim_end().ends_with(&format!("2,{sum}")), "{printed}");
     }
+    emq.run("fold s --sum de --decimal-comma --where de>1").await.fails(0, &["does not apply to --where"]);
+    // The point in a string groups digits, and the one in a number does not.
+    import(&emq, "nested", r#"{"line":{"sum":"1.234"}} {"line":{"sum":1.125}}"#, "", &[]).await;
+    assert!(emq.ok("fold nested --format csv --sum line.sum --decimal-comma").await.contains("1235.125"));
 }
 
 #[tokio::test]
@@ -128,7 +152,8 @@ async fn rows_of_units_and_totals_are_events_until_they_are_skipped() {
     let report = "item,count,price\ntext,pieces,EUR\ntea,1,20.00\nurn,1,1500.00\nTotal,,1520.00\n\n";
     let whole = import(&emq, "a", report, "", &["--skip-first 1", "--skip-last 1"]).await;
     assert_eq!(whole.as_array().unwrap().len(), 4);
-    let items = import(&emq, "b", report, "--skip-first 1 --skip-last 1", &[]).await;
+    let items = import(&emq, "b", report, "--skip-first 1 --skip-last 1", &["from line 5 on"]).await;
+    import(&emq, "c", "a,b\n1,2\na,b\n3,4\n", "", &["line 3 has the columns' names"]).await;
     assert_eq!(items, json!([whole[1], whole[2]]));
 }
 
@@ -140,9 +165,28 @@ async fn a_time_may_have_any_form_and_a_copy_may_have_new_ids() {
     emq.ok("append s --file odd --time-field at --time-format '%Y day %j %Hh%M' --tz Europe/Paris").await;
     assert_eq!(emq.rows("read s").await[0]["time"], "2025-02-01T13:30:00.000Z");
 
+    emq.pipe(
+        "append zoned --file - --time-field at --time-format '%F %R %Q'",
+        "at\n2025-02-01 09:00 Asia/Tokyo\n",
+    )
+    .await
+    .ok();
+    emq.pipe(
+        "append zoned --file - --time-field at --time-format %FT%RZ --tz Asia/Tokyo",
+        "at\n2025-02-01T09:00Z\n",
+    )
+    .await
+    .ok();
+    let zoned = emq.rows("read zoned").await;
+    assert_eq!(
+        [&zoned[0]["time"], &zoned[1]["time"]],
+        ["2025-02-01T00:00:00.000Z", "2025-02-01T09:00:00.000Z"]
+    );
+
     let printed = emq.ok("read s").await;
     emq.write("printed", &printed);
     emq.run("append s --file printed --restore").await.fails(3, &["--new-ids", "at 2025-02-01T13:30:00Z"]);
+    emq.run("append nested --file printed").await.fails(0, &["--restore"]);
     emq.ok("append s --file printed --restore --new-ids").await;
     assert_eq!(emq.fields("s").await, json!([{"at": "2025 day 032 14h30"}, {"at": "2025 day 032 14h30"}]));
 }

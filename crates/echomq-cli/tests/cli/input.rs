@@ -130,6 +130,8 @@ async fn bad_input_names_its_cause_and_writes_nothing() {
         (b"a,b\n1,2,3\n4,5,6\n", "", &["line 2", "--header-line"]),
         (b"a,b\nx,\"open\ny,2\n", "", &["line 2", "quote"]),
         (b"a,b;c\nx,y;z\n", "", &["--delimiter"]),
+        (b"Who,,What\nname,city,amount\nAnn,Oslo,1\n", "", &["--header-line 2"]),
+        (b"at,b\n2025-01-02,1\nTotal,1\n", "--time-field at", &["line 3", "--skip-last"]),
         (b"1,2\n3,4\n", "", &["line 1", "header"]),
         (b"a,b\nx,\xcf\xf0\xe8\xe2\xe5\xf2\n", "--encoding utf-8", &["line 2", "--encoding"]),
         (b"a,b\nx,\xc3\xa9\ny,\xe9\n", "", &["line 3", "--encoding"]),

@@ -682,7 +682,8 @@ pub async fn erasure(stream: &Stream, stream_info: StreamInfo, id: EventId) -> R
     Ok(())
 }
 
-pub async fn imports(stream: &Stream, id: EventId) -> Result<()> {
+pub async fn imports(stream: &Stream, event: &Event, id: EventId) -> Result<()> {
+    let _: Option<&str> = Event::json_at(event, "a.b");
     let _: std::collections::BTreeMap<String, u64> = send(Stream::progress_counters(stream)).await?;
     let _: NewEvent = NewEvent::keep_types(NewEvent::new());
     let _: String = EventId::with_time(id);
@@ -690,7 +691,8 @@ pub async fn imports(stream: &Stream, id: EventId) -> Result<()> {
 }
 
 pub async fn inspection(stream: &Stream, queue: &Queue, job_info: JobInfo, id: EventId) -> Result<()> {
-    let events: Events = Events::time_limit(stream.read(..), SECOND);
+    let mut events: Events = Events::time_limit(stream.read(..), SECOND);
+    let _: Vec<Gap> = Events::take_gaps(&mut events);
     let _: Option<EntryId> = Events::stopped_at(&events);
     let _: Items<DeadLetter> = Stream::dead_letters_from(stream, "group", 0u64);
     let _: Option<DeadLetter> = send(Stream::dead_letter(stream, "group", id)).await?;

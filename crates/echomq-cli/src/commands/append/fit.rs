@@ -1,11 +1,15 @@
 //! Fits an input's events to their stream, and warns once of what they lose or lack there.
 
+use std::time::Duration;
+
 use echomq::internal::spelling;
 use echomq::{NewEvent, Stream};
 
 use crate::field;
 use crate::input::IdKind;
 use crate::output::notice;
+
+const TIME_FOR_POLICY: Duration = Duration::from_secs(1);
 
 pub struct Fit {
     id_kind: IdKind,
@@ -18,10 +22,13 @@ pub struct Fit {
 impl Fit {
     pub async fn to(stream: &Stream, id_kind: IdKind, keeps_types: bool) -> Self {
         // An append must work for a user who may not read the policy, and while the store is down.
-        let policy = stream.policy().await.unwrap_or_else(|error| {
-            tracing::debug!(%error, "the input is not checked for the stream's key field");
-            None
-        });
+        let policy = match tokio::time::timeout(TIME_FOR_POLICY, stream.policy()).await {
+            Ok(Ok(policy)) => policy,
+            failed => {
+                tracing::debug!(?failed, "the input is not checked for the stream's key field");
+                None
+            }
+        };
         let unchecked_key_field = policy.and_then(|policy| policy.get_key_field().map(str::to_owned));
         Self { id_kind, keeps_types, has_warned_of_types: false, unchecked_key_field }
     }

@@ -72,8 +72,10 @@ impl Append {
         if self.resume {
             earlier_imports = resume::earlier_imports(&context.stream(&self.stream).await?).await?;
         }
+        let mut options = self.input.clone();
+        options.may_be_growing = self.resume;
         let Import { events, summary } =
-            Import::open(path, &self.input, context.locale(), id_kind, &earlier_imports)?;
+            Import::open(path, &options, context.locale(), id_kind, &earlier_imports)?;
         let is_pipe = summary.is_none();
         if self.resume && is_pipe {
             return Err(failure!(Usage, "a pipe cannot be resumed; save it to a file first"));
@@ -87,7 +89,7 @@ impl Append {
         {
             let mut counter = ImportCounter::read(&stream, summary).await?;
             let already_appended = if self.resume {
-                counter.resume(&stream).await?
+                counter.resume(&stream, &earlier_imports).await?
             } else {
                 counter.resume_or_repeat(&stream).await?
             };

@@ -35,16 +35,32 @@ impl ImportCounter {
     }
 
     /// Returns how many of the file's events to skip. After a finished import that is all of them.
-    pub async fn resume(&mut self, stream: &Stream) -> Result<u64> {
+    pub async fn resume(&mut self, stream: &Stream, earlier_imports: &EarlierImports) -> Result<u64> {
         let last_import_finished = self.value > 0 && self.appended_by_unfinished_import() == 0;
         if last_import_finished {
             notice(format_args!("all {} events were imported before", self.file.count));
+            if !stream.exists().await? {
+                notice("the stream has been deleted since; leave out --resume to import them again");
+            }
             return Ok(self.file.count);
         }
-        match self.file.imported_start {
-            Some(start) if self.value == 0 => self.resume_grown_file(start),
-            _ => self.resume_or_repeat(stream).await,
+        if self.value > 0 {
+            return self.resume_or_repeat(stream).await;
         }
+        let Some(start) = self.file.imported_start else {
+            if !earlier_imports.is_empty() {
+                notice("this file does not start with any that was imported before, so all of it goes in");
+            }
+            return self.resume_or_repeat(stream).await;
+        };
+        // That import may have been of another file, so this cannot be an error.
+        if let Some(unmatched) = self.file.largest_unmatched_import(earlier_imports) {
+            notice(format_args!(
+                "an earlier import of {unmatched} events is not how this file starts; if it was of this file, a row has \
+                 changed since, and rows now go in twice"
+            ));
+        }
+        self.resume_grown_file(start)
     }
 
     fn resume_grown_file(&mut self, start: ImportedStart) -> Result<u64> {
@@ -60,7 +76,12 @@ impl ImportCounter {
                 latest.with_time()
             ));
         }
-        notice(format_args!("the file has grown; its first {} events were imported before", start.appended));
+        notice(format_args!("the file has grown; {} of its events had been imported before", start.appended));
+        if let Some(line) = start.half_written_line {
+            notice(format_args!(
+                "line {line} went in while it was half written, and now goes in whole; `emq erase --id` removes the half"
+            ));
+        }
         self.inherited = start.appended;
         Ok(start.appended)
     }

@@ -41,6 +41,9 @@ impl Fold {
     pub async fn run(self, context: &Context) -> Result {
         let mut totals = Totals::new(self.by.clone().map(FieldName::new), self.columns());
         let replay = self.replay.open(context).await?;
+        if self.number_form.decimal_comma && !replay.conditions.is_empty() {
+            notice("--decimal-comma does not apply to --where, for which a value like 8,78 is no number");
+        }
 
         let spinner = progress::spinner("replaying");
         field::resolve_names(totals.field_names().collect(), replay.events()).await?;

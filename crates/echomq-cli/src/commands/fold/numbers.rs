@@ -9,7 +9,7 @@ const MAX_DIGITS: u64 = 1000;
 pub struct NumberForm {
     /// Numbers are written like 1.234,5
     #[arg(long)]
-    decimal_comma: bool,
+    pub decimal_comma: bool,
     /// Numbers are written like 1,234.5, so that 1,234 is a whole number too
     #[arg(long, conflicts_with = "decimal_comma")]
     decimal_point: bool,
@@ -23,10 +23,10 @@ impl NumberForm {
         text.is_empty() || self.nulls.iter().any(|null| null.as_bytes() == text)
     }
 
-    /// `may_be_json` says that the text may be a JSON number, whose point is a decimal one whatever the flags say.
-    pub fn parse(&self, text: &[u8], may_be_json: impl FnOnce() -> bool) -> Option<BigDecimal> {
+    /// The point of a JSON number is a decimal one whatever the flags say.
+    pub fn parse(&self, text: &[u8], is_json_number: impl FnOnce() -> bool) -> Option<BigDecimal> {
         let text = str::from_utf8(text).ok().filter(|text| text.len() as u64 <= MAX_DIGITS)?;
-        if self.decimal_comma && (text.contains(',') || !may_be_json()) {
+        if self.decimal_comma && (text.contains(',') || !is_json_number()) {
             return parse_grouped(text, &['.', ' ', '\u{a0}', '\u{202f}'], ',');
         }
         if !text.contains(',') {
@@ -39,7 +39,7 @@ impl NumberForm {
     /// Says which flag could make sense of a value that is no number.
     pub fn advice(&self) -> &'static str {
         if self.decimal_comma {
-            "which is not a number like -1.234,5; --null TEXT passes over a value"
+            "which is not a number like -1.234,5; leave out --decimal-comma for 1.5, or give --null TEXT to pass over a value"
         } else {
             "which is not a number like -1234.5; give --decimal-comma for 8,78, --decimal-point for 1,234, or --null \
              TEXT to pass over a value"

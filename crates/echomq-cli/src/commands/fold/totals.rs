@@ -49,9 +49,9 @@ impl Column {
         else {
             return Ok(None);
         };
-        let own_field = || event.fields().find(|field| field.name() == self.field.as_stored().as_bytes());
-        let may_be_json = || own_field().is_none_or(|field| field.json().is_some());
-        let number = self.form.parse(text, may_be_json).ok_or_else(|| {
+        let is_json_number =
+            || event.json_at(self.field.as_stored()).is_some_and(|json| !json.starts_with('"'));
+        let number = self.form.parse(text, is_json_number).ok_or_else(|| {
             let id = event.id().with_time();
             let name = self.field.as_given();
             let text = String::from_utf8_lossy(text);

@@ -84,14 +84,16 @@ pub async fn set(
     if has_columns(&change.new) && !has_columns(&old) {
         notice("--iceberg and --column move the stream to format 2, which the first release refuses");
     }
-    if exists && options.typed_names().next().is_some() {
-        let sample = search::newest_events(&stream).await?;
-        options.typed_names().for_each(|name| search::warn_if_absent(&sample, name));
-    }
-    if let Some(key_field) =
-        change.new.get_key_field().filter(|new| exists && old.get_key_field() != Some(new))
-    {
-        search::warn_if_key_field_is_absent(&stream, key_field).await?;
+    let new_key_field = change.new.get_key_field().filter(|new| old.get_key_field() != Some(new));
+    if exists && (new_key_field.is_some() || options.typed_names().next().is_some()) {
+        // The policy is set by now, so a failure here must not look as if it were not.
+        match search::newest_events(&stream).await {
+            Ok(sample) => {
+                options.typed_names().for_each(|name| search::warn_if_absent(&sample, name));
+                new_key_field.inspect(|name| search::warn_if_key_field_is_absent(&sample, name));
+            }
+            Err(failure) => notice(format_args!("the names of fields were not checked: {}", failure.message)),
+        }
     }
     notice(if consent.is_none() { "nothing was changed" } else { "`emq sweep` or `emq serve` applies it" });
     Ok(())

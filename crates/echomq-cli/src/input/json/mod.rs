@@ -66,6 +66,11 @@ impl Json {
 
         let may_be_wrapper =
             !self.has_read_an_object && !self.options.restore && self.options.records.is_none();
+        if may_be_wrapper && restore::parse_event(object.text).is_ok() {
+            self.assumptions.push(
+                "this looks like what `emq read` prints, which --restore takes as the same events".to_owned(),
+            );
+        }
         self.has_read_an_object = true;
         self.possible_records = may_be_wrapper.then(|| nested::path_of_objects(object.text)).flatten();
         if let (Some(path), Err(too_large)) = (&self.possible_records, event.check()) {

@@ -15,6 +15,7 @@ pub struct Doubts {
     /// The latest row's line, if that row is unlike an event: short, or labelled as a total.
     possible_footer: Option<u64>,
     has_seen_short_row: bool,
+    has_seen_header_again: bool,
     /// The places of the columns with no name that have had no value yet.
     unnamed_places: Vec<usize>,
 }
@@ -34,7 +35,19 @@ impl Doubts {
 
     pub fn note_row(&mut self, row: &Row, header: &Header) {
         self.rows_seen += 1;
-        if self.rows_seen == 1 {
+        if repeats_names(row, header) {
+            if !std::mem::replace(&mut self.has_seen_header_again, true) {
+                let advice = if header.line.is_some() {
+                    "import joined files one by one"
+                } else {
+                    "leave out --columns"
+                };
+                self.messages.push(format!(
+                    "line {} has the columns' names, and is an event too ({advice})",
+                    row.line
+                ));
+            }
+        } else if self.rows_seen == 1 {
             self.first_row = Some(row.clone());
         } else if let Some(first_row) =
             self.first_row.take().filter(|first_row| is_row_of_units(first_row, row))
@@ -61,11 +74,18 @@ impl Doubts {
         }
     }
 
-    pub fn note_end(&mut self) {
+    /// `first_skipped_line` is where the rows begin that `--skip-last` leaves out.
+    pub fn note_end(&mut self, first_skipped_line: Option<u64>) {
+        self.messages
+            .extend(first_skipped_line.map(|line| format!("the rows from line {line} on are left out")));
         self.messages.extend(self.possible_footer.take().map(|line| {
             format!("the last row, on line {line}, is an event too (if it is a total or a note, give --skip-last 1)")
         }));
     }
+}
+
+fn repeats_names(row: &Row, header: &Header) -> bool {
+    row.cells().map(<[u8]>::trim_ascii).eq(header.names.iter().map(String::as_bytes))
 }
 
 fn is_row_of_units(row: &Row, next_row: &Row) -> bool {

@@ -27,7 +27,11 @@ pub fn find(start: &[u8], expected_delimiter: Option<u8>, options: &Options) -> 
 
     let sample = match options.delimiter.or(declared_delimiter) {
         Some(delimiter) => Sample::read(start, delimiter, first_line),
-        None => sample_with_best_delimiter(start, expected_delimiter, first_line)?,
+        // With no header to go by, the name of the file is too weak a hint: `Anna;8,78` is often called `.csv`.
+        None if !options.columns.is_empty() => {
+            sample_with_best_delimiter(start, None, first_line, Some(options.columns.len()))?
+        }
+        None => sample_with_best_delimiter(start, expected_delimiter, first_line, None)?,
     };
     let untitled = Layout { dialect: sample.dialect, first_line, has_title: false };
     if options.header_line.is_some() || !options.columns.is_empty() {
@@ -38,6 +42,13 @@ pub fn find(start: &[u8], expected_delimiter: Option<u8>, options: &Options) -> 
     }
     if let Some(first_row) = sample.rows.first() {
         refuse_data_as_header(first_row)?;
+        if let Some(lower) = sample.lower_of_two_headers() {
+            let (upper, lower) = (first_row.line, lower.line);
+            return Err(failure!(
+                Usage,
+                "lines {upper} and {lower} both look like headers; give --header-line {lower}, or {upper}"
+            ));
+        }
     }
     Ok(untitled)
 }
@@ -56,13 +67,15 @@ fn sample_with_best_delimiter(
     start: &[u8],
     expected_delimiter: Option<u8>,
     first_line: u64,
+    expected_width: Option<usize>,
 ) -> Result<Sample> {
+    let fit = |sample: &Sample| (sample.width > 1 && Some(sample.width) == expected_width, sample.score());
     let is_expected = |sample: &Sample| Some(sample.dialect.delimiter) == expected_delimiter;
     let mut samples = COMMON_DELIMITERS.map(|delimiter| Sample::read(start, delimiter, first_line));
-    samples.sort_by_key(|sample| Reverse((sample.score(), is_expected(sample))));
+    samples.sort_by_key(|sample| Reverse((fit(sample), is_expected(sample))));
     let [best, runner_up, ..] = samples;
 
-    let is_tie = best.score() == runner_up.score() && best.score().rows_in_favour > 0;
+    let is_tie = fit(&best) == fit(&runner_up) && best.score().rows_in_favour > 0;
     // Files named `.csv` often have semicolons, so the name loses its say if the other finds more columns.
     let expectation_breaks_tie = is_expected(&best) && best.width >= runner_up.width;
     if is_tie && !expectation_breaks_tie {

@@ -39,6 +39,11 @@ impl<R: BufRead> Lines<R> {
         &self.line[self.consumed..]
     }
 
+    /// Returns false for a last line that has no ending.
+    pub fn is_line_ended(&self) -> bool {
+        self.line.last().is_some_and(is_line_end)
+    }
+
     pub fn consume(&mut self, length: usize) {
         self.consumed += length;
     }

@@ -16,7 +16,7 @@ use lines::is_line_end;
 use rows::{Row, Rows};
 
 use super::options::Options;
-use super::record::{MAX_RECORD_BYTES, Record};
+use super::record::{MAX_RECORD_BYTES, Record, bad_line};
 use super::text::Text;
 use crate::failure::{Result, failure};
 
@@ -26,6 +26,7 @@ pub struct Table {
     /// The rows that have been read and may yet prove to be among the last, which `--skip-last` leaves out.
     held_rows: VecDeque<Row>,
     rows_to_hold: usize,
+    may_be_growing: bool,
     doubts: Doubts,
 }
 
@@ -49,7 +50,14 @@ impl Table {
 
         let mut doubts = Doubts::default();
         doubts.note_header(&header, layout.has_title);
-        Ok(Self { rows, header, held_rows: VecDeque::new(), rows_to_hold: options.skip_last.into(), doubts })
+        Ok(Self {
+            rows,
+            header,
+            held_rows: VecDeque::new(),
+            rows_to_hold: options.skip_last.into(),
+            may_be_growing: options.may_be_growing,
+            doubts,
+        })
     }
 
     pub fn text_mut(&mut self) -> &mut Text {
@@ -63,6 +71,11 @@ impl Table {
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         while let Some(row) = self.rows.next_row()? {
             if self.rows_to_hold == 0 {
+                // Once this row is whole, the file would no longer start with what was imported.
+                if self.may_be_growing && !row.is_ended && row.width() < self.header.names.len() {
+                    let problem = "the last row is short and has no line ending, so it may be half written; try again, or end the line";
+                    return Err(bad_line(row.line, problem));
+                }
                 return record_from(row, &self.header, &mut self.doubts).map(Some);
             }
             self.held_rows.push_back(row.clone());
@@ -72,7 +85,7 @@ impl Table {
                 return record_from(&row, &self.header, &mut self.doubts).map(Some);
             }
         }
-        self.doubts.note_end();
+        self.doubts.note_end(self.held_rows.drain(..).next().map(|row| row.line));
         Ok(None)
     }
 }

@@ -18,6 +18,8 @@ pub fn is_blank(text: &[u8]) -> bool {
 pub struct Row {
     /// The line that the row starts on.
     pub line: u64,
+    /// Whether a line ending follows it.
+    pub is_ended: bool,
     cells: ByteRecord,
 }
 
@@ -68,6 +70,7 @@ impl<R: BufRead> Rows<R> {
             }
             self.row.line = self.lines.number();
             quoting::copy_row(&mut self.lines, self.dialect, &mut self.row_text)?;
+            self.row.is_ended = self.lines.is_line_ended();
             if is_blank(&self.row_text) {
                 continue;
             }

@@ -77,6 +77,15 @@ impl Sample {
         is_title.then_some(header)
     }
 
+    /// Returns the second row if it looks like the real header, below one that only names groups of columns.
+    pub fn lower_of_two_headers(&self) -> Option<&Row> {
+        let [upper, lower, below @ ..] = &self.rows[..] else { return None };
+        let has_numbers = |row: &Row| row.cells().any(is_number_or_time);
+        let only_lower_names_all =
+            upper.width() == self.width && self.first_row_that_names_all_columns() == Some(1);
+        (only_lower_names_all && !has_numbers(lower) && below.iter().any(has_numbers)).then_some(lower)
+    }
+
     fn first_row_that_names_all_columns(&self) -> Option<usize> {
         let columns_in_use = self.columns_in_use();
         self.rows.iter().position(|row| {

@@ -33,6 +33,7 @@ async fn data_needs_a_known_host_and_the_token() {
         ("/api/members?stream=s&group=absent", LOGIN, 404),
         ("/api/pending?stream=s&group=absent&offset=5", LOGIN, 404),
         ("/api/jobs?queue=mail&state=lost", LOGIN, 400),
+        ("/api/jobs?queue=mial&state=dead", LOGIN, 404),
         ("/api/streams?sort=colour", LOGIN, 400),
         ("/api/table?stream=s&by=sku&offset=18446744073709551615", LOGIN, 200),
         ("/api/histogram?stream=s&from_ms=5&to_ms=5", LOGIN, 400),

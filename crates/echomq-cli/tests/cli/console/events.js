@@ -1,6 +1,6 @@
 // Finding one event and reading it: wide events, the event's own view, columns, exports and searches.
 const assert = require("node:assert/strict");
-const { appendNumbers, emq, markup, url, visitConsole } = require("./visitor.js");
+const { appendNumbers, emq, markup, stock, url, visitConsole } = require("./visitor.js");
 
 visitConsole(async ({ page, sees, noLongerSees, seesMarkupAsText, press, open, enter, visit, firstRowHas, exported }) => {
   const plain = Array.from({ length: 17 }, (_, n) => `"field${n}":"some text in field ${n}"`);
@@ -61,11 +61,19 @@ visitConsole(async ({ page, sees, noLongerSees, seesMarkupAsText, press, open, e
   const cells = (await exported("CSV")).map((line) => line.split(",").slice(2).join());
   assert.deepEqual(cells, ["sum,field16", "3,", "-2,", "'=1+1,some text in field 16"]);
 
+  await stock(["XADD", "odd", "1-1", "a", "1", "a", "2", "_id", "x"]);
+  await visit("stream=key:odd");
+  await sees("1 · 2");
+  assert.deepEqual(await exported("CSV"), ["_id,_time,a,a (2),_id (2)", "1-1,1970-01-01T00:00:00.001Z,1,2,x"]);
+  assert.deepEqual(await exported("JSON Lines"), await emq("read key:odd"));
+
   await visit("stream=s");
   await enter("Where", "SKU=A-1 and n<10");
   await sees("3 events, newest first");
   await enter("Where", 'sku="A-1 and n<10"');
   await sees("No events here");
+  await enter("Where", "sku!=salt and pepper and n<2");
+  await sees("2 events, newest first");
   await enter("Where", "colour=red");
   await sees(/none of the newest 100 events has "colour"/);
   await enter("Where", "n");

@@ -47,6 +47,7 @@ visitConsole(async ({ page, sees, noLongerSees, seesMarkupAsText, press, open, v
   await emq(`job add mail '{"to":"<b>ada</b>"}' --delay 1h --key reminder`);
   await emq("job add mail waiting");
   await visit("");
+  await sees("There are dead jobs in mail.");
   await open("dead jobs");
   await seesMarkupAsText();
   await sees("hello");

@@ -95,6 +95,11 @@ async fn a_client_is_told_of_a_gap_and_of_an_outage() {
     let (kind, gap) = client.next().await;
     assert_eq!((&*kind, &gap["after"]), ("gap", &Value::from(&*ids[3])));
     assert_eq!(client.numbers(2).await, [8, 9]);
+    let lost = console.api(&format!("event?stream=key:raw&id={}", ids[5])).await;
+    assert!(lost["event"].is_null() && lost["next"] == ids[8], "{lost}");
+    assert_eq!(lost["gaps"].as_array().unwrap().len(), 1, "{lost}");
+
+    assert_eq!(Client::connect(&console, "stream=key:raw&key=a", "").await.status, "400");
 
     console.emq.server.kill();
     let mut newcomer = Client::connect(&console, "stream=s", "").await;

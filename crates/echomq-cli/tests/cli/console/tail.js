@@ -1,16 +1,19 @@
 // The live tail: bursts, a pause, and 100,000 events while the daemon and the server restart.
 const assert = require("node:assert/strict");
 const { createServer } = require("node:http");
-const { appendNumbers, emq, host, markup, url, visitConsole } = require("./visitor.js");
+const { appendNumbers, emq, host, markup, stock, url, visitConsole } = require("./visitor.js");
 
 visitConsole(async ({ page, sees, seesMarkupAsText, press, visit, firstRowHas, exported }) => {
   const received = (/** @type {string} */ count) => sees(new RegExp(`^${count} events? received`));
   await emq("append feed n=none");
   await emq("policy set feed --max-len 100 --max-delay 1s");
   await visit("stream=feed");
+  await sees("1 event, newest first");
+  // The tail starts at the click, even if it can connect only later.
+  await host("kill the daemon");
   await press("Follow live");
-  await sees("0 events received");
   await emq("append feed --file -", JSON.stringify({ n: 0, note: markup }));
+  await host("start the daemon");
   await seesMarkupAsText();
   for (let first = 1; first < 1000; first += 111) await appendNumbers("feed", first, 111);
   await received("1,000");
@@ -42,6 +45,17 @@ visitConsole(async ({ page, sees, seesMarkupAsText, press, visit, firstRowHas, e
   const numbers = (await exported("JSON Lines")).map((line) => JSON.parse(line).fields.n).reverse();
   assert.equal(numbers.length, 100_000);
   assert.equal(numbers.findIndex((number, place) => number !== place), -1);
+
+  // What has been gathered outlasts a time when the stream is not there.
+  await appendNumbers("key:brief", 0, 1);
+  await visit("stream=key:brief&follow=true");
+  await sees("0 events received");
+  await appendNumbers("key:brief", 1, 2);
+  await received("2");
+  await stock(["DEL", "brief"]);
+  await sees("there is no stream key:brief");
+  await appendNumbers("key:brief", 3, 4);
+  await received("6");
 
   // Another site follows with nothing but the browser's own EventSource.
   const site = createServer((_, response) => response.end("<title></title>"));

@@ -6,7 +6,7 @@ use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use serde_json::json;
 
-use super::error::ApiResult;
+use super::error::{ApiError, ApiResult};
 use super::params::Params;
 use super::state::Console;
 use super::{events, follow, groups, histogram, queues, streams, summary, table};
@@ -31,6 +31,7 @@ pub(crate) fn routes(console: Console) -> Router {
         .route("/api/queues", json_route("", queues::list))
         .route("/api/jobs", json_route("queue state offset limit", queues::jobs))
         .route(follow::PATH, get(follow::follow))
+        .route("/api/{*unknown}", get(async || ApiError::not_found("there is no such route")))
         .with_state(console)
 }
 

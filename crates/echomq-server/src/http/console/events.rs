@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use echomq::{Condition, Event, EventId, Events, Stream, Window};
+use echomq::{Condition, Event, EventId, Events, Gap, Stream, Window};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -55,9 +55,10 @@ pub(super) async fn event(console: Console, params: Params) -> ApiResult {
     let stream = params.stream(&console.bus).await?;
     let id: EventId = params.required("id")?;
 
-    let mut event = first_of(stream.read(id..=id)).await?;
-    let previous = first_of(stream.read(..id).reverse()).await?;
-    let next = first_of(stream.read(Window::ALL.after(id))).await?;
+    let mut gaps = Vec::new();
+    let mut event = first_of(stream.read(id..=id), &mut gaps).await?;
+    let previous = first_of(stream.read(..id).reverse(), &mut gaps).await?;
+    let next = first_of(stream.read(Window::ALL.after(id)), &mut gaps).await?;
     let mut failures = Vec::new();
     for group in stream.groups().await?.into_iter().filter(|group| group.dead > 0) {
         if let Some(letter) = stream.dead_letter(&group.name, id).await? {
@@ -71,11 +72,20 @@ pub(super) async fn event(console: Console, params: Params) -> ApiResult {
         "previous": previous.as_ref().map(Event::id),
         "next": next.as_ref().map(Event::id),
         "failures": failures,
+        "gaps": gaps,
     }))
 }
 
-async fn first_of(events: Events) -> echomq::Result<Option<Event>> {
-    events.allow_gaps().limit(1).try_next().await
+/// Adds the gaps that lie before that event to `gaps`, unless they are there already.
+async fn first_of(events: Events, gaps: &mut Vec<Gap>) -> echomq::Result<Option<Event>> {
+    let mut events = events.allow_gaps().limit(1);
+    let first = events.try_next().await?;
+    for gap in events.take_gaps() {
+        if gaps.iter().all(|known| known.through != gap.through) {
+            gaps.push(gap);
+        }
+    }
+    Ok(first)
 }
 
 /// The page asks this, so that what is typed there means the same as on the command line.

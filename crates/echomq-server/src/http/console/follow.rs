@@ -29,8 +29,6 @@ pub(crate) const PATH: &str = "/api/follow";
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
 /// A gap with no event after it is reported within this time.
 const GAP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// A read lists only so many gaps. Well before that the answer ends, and the client reconnects to a new read.
-const MAX_GAPS: usize = 500;
 const START_PREFIX: &str = "after:";
 
 /// Where a client stands, which is what a message's id says.
@@ -75,9 +73,7 @@ pub(super) async fn follow(
     let messages = match open(&console, &headers, &params).await {
         Ok((place, events)) => {
             let ready = message("ready", &json!({"warnings": params.warnings()})).id(place.to_string());
-            stream::iter([ready])
-                .chain(Follower { events, gaps_told: 0, _slot: slot }.into_messages())
-                .left_stream()
+            stream::iter([ready]).chain(Follower { events, _slot: slot }.into_messages()).left_stream()
         }
         // A browser gives up for good on any status but 200, and an outage is no reason for that.
         Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {
@@ -113,6 +109,10 @@ async fn open(console: &Console, headers: &HeaderMap, params: &Params) -> ApiRes
         }
     };
     let (key, conditions) = (params.text("key")?, params.conditions(&stream).await?);
+    if key.is_some() {
+        // A stream with no key field must be refused with a status, or a browser would try for ever.
+        read_past_gaps(&stream, Window::ALL.after(EntryId::MAX), key, &[]).next_batch().await?;
+    }
     let read = |window| read_past_gaps(&stream, window, key, &conditions).follow();
     let events = match place {
         Place::Start(after) => read(Window::ALL.after(after)),
@@ -124,7 +124,6 @@ async fn open(console: &Console, headers: &HeaderMap, params: &Params) -> ApiRes
 /// It reads only when the connection takes more, so a slow client holds no more than a page or two.
 struct Follower {
     events: Events,
-    gaps_told: usize,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -134,9 +133,10 @@ impl Follower {
             let mut follower = follower?;
             let waited = tokio::time::timeout(GAP_CHECK_INTERVAL, follower.events.next_batch()).await;
             // A gap comes before the events that follow it.
-            let mut notices = follower.take_new_gaps();
+            let mut notices =
+                Vec::from_iter(follower.events.take_gaps().iter().map(|gap| message("gap", &json!(gap))));
             let (batch, goes_on) = match waited {
-                Ok(Ok(Some(batch))) => (batch, follower.gaps_told < MAX_GAPS),
+                Ok(Ok(Some(batch))) => (batch, true),
                 Ok(Ok(None)) => (Vec::new(), false),
                 Ok(Err(error)) => {
                     notices.push(failure(&error.into()));
@@ -150,12 +150,6 @@ impl Follower {
             Some((stream::iter(notices.into_iter().chain(events)), goes_on.then_some(follower)))
         });
         batches.flatten()
-    }
-
-    fn take_new_gaps(&mut self) -> Vec<Message> {
-        let gaps = &self.events.gaps()[self.gaps_told..];
-        self.gaps_told += gaps.len();
-        gaps.iter().map(|gap| message("gap", &json!(gap))).collect()
     }
 }
 

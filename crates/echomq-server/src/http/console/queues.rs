@@ -34,6 +34,13 @@ pub(super) async fn jobs(console: Console, params: Params) -> ApiResult {
     let queue = console.bus.queue(&params.required::<String>("queue")?)?;
     let state: JobState = serde_json::from_value(params.required::<String>("state")?.into())
         .map_err(|cause| ApiError::invalid(format_args!("state: {cause}")))?;
+    let info = queue.info().await?;
+    if info.pending + info.scheduled + info.active + info.dead + info.completed + info.failed == 0 {
+        return Err(ApiError::not_found(format_args!(
+            "the queue {} has no jobs, and has finished none",
+            queue.name()
+        )));
+    }
     let mut page = Page::new(&params)?;
     page.fill(queue.jobs(state, params.offset()? as u64), |job| {
         let row = json!({
@@ -48,5 +55,5 @@ pub(super) async fn jobs(console: Console, params: Params) -> ApiResult {
         (row, job.payload.len())
     })
     .await?;
-    Ok(json!({"queue": queue.info().await?, "jobs": page.rows, "more": page.has_more}))
+    Ok(json!({"queue": info, "jobs": page.rows, "more": page.has_more}))
 }

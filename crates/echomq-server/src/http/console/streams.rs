@@ -30,6 +30,9 @@ pub(super) async fn list(console: Console, params: Params) -> ApiResult {
     let only_in_trouble = params.flag("attention")?;
     let census = console.census.fresh().await;
     let findings = console.findings.latest();
+    if let Some(Err(error)) = findings.as_ref().map(|findings| &findings.value) {
+        params.warn(format!("no stream is marked for the doctor's findings, since it failed: {error}"));
+    }
     let troubles = findings
         .iter()
         .flat_map(|findings| findings.value.iter().flatten())

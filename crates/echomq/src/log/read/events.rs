@@ -186,6 +186,11 @@ impl Events {
         &self.gaps
     }
 
+    /// Takes those gaps out of the list, so that a follower which does this misses none, however many there are.
+    pub fn take_gaps(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.gaps)
+    }
+
     #[doc(hidden)]
     pub fn cost(&self) -> ReadCost {
         self.task.as_ref().map_or_else(ReadCost::default, |ReadTask { cost, .. }| ReadCost {

@@ -24,16 +24,21 @@ pub(crate) fn value_within<'a>(
     path: &str,
     field_named: impl Fn(&str) -> Option<&'a [u8]>,
 ) -> Option<Cow<'a, [u8]>> {
-    let json = splits(path).find_map(|(name, rest)| {
-        let rest = rest?;
-        json_at(str::from_utf8(field_named(name)?).ok()?, rest)
-    })?;
+    let json = json_within(path, field_named)?;
     match json.as_bytes() {
         b"null" => None,
         [b'"', text @ .., b'"'] if !text.contains(&b'\\') => Some(text.into()),
         [b'"', ..] => Some(serde_json::from_str::<String>(json).ok()?.into_bytes().into()),
         other => Some(other.into()),
     }
+}
+
+/// Like [`value_within`], but returns the JSON as it is written.
+pub(super) fn json_within<'a>(path: &str, field_named: impl Fn(&str) -> Option<&'a [u8]>) -> Option<&'a str> {
+    splits(path).find_map(|(name, rest)| {
+        let rest = rest?;
+        json_at(str::from_utf8(field_named(name)?).ok()?, rest)
+    })
 }
 
 fn json_at<'a>(json: &'a str, path: &str) -> Option<&'a str> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::field::{Field, JSON_MARKER, KEEPS_TYPES, json_field_indexes, needs_escape};
 use super::page::Page;
-use super::path::value_within;
+use super::path::{json_within, value_within};
 use crate::model::id::{EntryId, EventId};
 
 /// One event of a log.
@@ -55,6 +55,14 @@ impl Event {
             Some(b"null") if self.is_json(path) => None,
             Some(value) => Some(value.into()),
             None => value_within(path, |name| self.get(name)),
+        }
+    }
+
+    /// The JSON text of a field or at a [path](Self::value_at), which shows its type. A field of plain text has none.
+    pub fn json_at(&self, path: &str) -> Option<&str> {
+        match self.fields().find(|field| field.name() == path.as_bytes()) {
+            Some(field) => field.json(),
+            None => json_within(path, |name| self.get(name)),
         }
     }
 

@@ -109,7 +109,7 @@ export type Answers = {
   doctor: { findings: Finding[]; checked_ms: number };
   stream: Stream;
   events: { events: Entry[]; more: boolean; next: string | null; gaps: Gap[]; warnings?: string[] };
-  event: { event: Entry | null; previous: string | null; next: string | null; failures: (Failure & { group: string })[] };
+  event: { event: Entry | null; previous: string | null; next: string | null; failures: (Failure & { group: string })[]; gaps: Gap[] };
   point: { entry: string; ms: number; is_id: boolean };
   histogram: Histogram;
   table: { events: Entry[]; more: boolean; keys: number; by: string; gaps: Gap[]; warnings?: string[] };

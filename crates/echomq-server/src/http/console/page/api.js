@@ -11,6 +11,7 @@ import { keep, redraw, sleepUntilSeen } from "./screen.js";
 /** How often figures are read again. */
 export const REFRESH_MS = 2000;
 export const RETRY_MS = 1000;
+const BAD_REQUEST = 400;
 const UNAVAILABLE = 503;
 
 export const session = { needsToken: false, wasRefused: false };
@@ -31,6 +32,8 @@ export class ApiError extends Error {
     super(message);
     /** Whether the same request may succeed later. */
     this.isOutage = status === UNAVAILABLE;
+    /** Whether the request itself is wrong. */
+    this.isRefusal = status === BAD_REQUEST;
   }
 
   /** @param {unknown} thrown Anything but our own error means that the connection failed. */

@@ -1,6 +1,6 @@
 // Events as rows, with a choice of columns and a way to save them.
 
-import { save, toCsv, toJsonLines, valueIn } from "./export.js";
+import { save, toCsv, toJsonLines, valuesIn } from "./export.js";
 import { counted, instant } from "./format.js";
 import { go, link, packList, unpackList } from "./route.js";
 import { keep } from "./screen.js";
@@ -57,7 +57,7 @@ export function eventGrid(events, route, leadingColumns = []) {
   /** @type {typeof leadingColumns} */
   const columns = [...leadingColumns, ["Id", eventLink, "mono"], ["Time", (event) => instant(event.ms), "mono muted"]];
   for (const name of names) {
-    columns.push([name, (event) => html`<div class="value">${valueIn(event, name).slice(0, CELL_CHARACTERS)}</div>`]);
+    columns.push([name, (event) => html`<div class="value">${valuesIn(event, name).join(" · ").slice(0, CELL_CHARACTERS)}</div>`]);
   }
   if (events.some(hiddenIn)) columns.push(["", rest, "number"]);
   return grid(events, columns);
@@ -66,9 +66,9 @@ export function eventGrid(events, route, leadingColumns = []) {
 /**
  * @param {Entry[]} events
  * @param {Route} route
- * @param {() => Entry[]} exported These may be more than the rows on screen.
+ * @param {{count: number, rows: () => Entry[]}} exported These may be more than the rows on screen.
  */
-export function gridMenus(events, route, exported = () => events) {
+export function gridMenus(events, route, exported = { count: events.length, rows: () => events }) {
   const shown = shownNames(events, route);
   const choice = (/** @type {string} */ name) => {
     const isShown = shown.includes(name);
@@ -83,7 +83,7 @@ export function gridMenus(events, route, exported = () => events) {
    * @param {typeof toCsv} toLines
    */
   const saveAs = (extension, toLines) => () => {
-    const rows = exported();
+    const rows = exported.rows();
     // Fields are left out only if the visitor has chosen so.
     save(`${route.stream}.${extension}`, toLines(rows, route.columns ? shown : fieldNames(rows)));
   };
@@ -93,6 +93,9 @@ export function gridMenus(events, route, exported = () => events) {
     </details>
     <details class="menu" name="menu">
       <summary>Export</summary>
-      <div>${button("JSON Lines", saveAs("jsonl", toJsonLines))} ${button("CSV", saveAs("csv", toCsv))}</div>
+      <div>
+        <span class="muted">Save ${counted(exported.count, "row")} as</span>
+        ${button("JSON Lines", saveAs("jsonl", toJsonLines))} ${button("CSV", saveAs("csv", toCsv))}
+      </div>
     </details>`;
 }

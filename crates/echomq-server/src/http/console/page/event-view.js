@@ -7,7 +7,7 @@ import { formatted } from "./json-text.js";
 import { go, linkTo } from "./route.js";
 import { afterDrawing, keep, redraw } from "./screen.js";
 import { html, nothing } from "./vendor/lit-html.js";
-import { answered, button, empty, errorText } from "./widgets.js";
+import { answered, button, empty, errorText, gapAlert } from "./widgets.js";
 
 /** @import { Answers, Entry } from "./answers.js" */
 
@@ -59,7 +59,7 @@ export function eventView(stream, id) {
  * @param {string} stream
  * @param {Answers["event"]} answer
  */
-function details(stream, { event, failures }) {
+function details(stream, { event, failures, gaps }) {
   const reasons = failures.map(
     ({ group, attempts, error }) => html`<div class="alert">
       <p><a href=${linkTo({ stream, group })}>${group}</a> gave up on it after ${counted(attempts, "attempt")}:</p>
@@ -67,7 +67,7 @@ function details(stream, { event, failures }) {
     </div>`,
   );
   const absent = empty("The log has no event with this id", "Earlier and Later go to the nearest ones.");
-  return html`${reasons} ${event ? fields(event) : absent}`;
+  return html`${reasons} ${gapAlert(gaps, "History is missing here or next to it")} ${event ? fields(event) : absent}`;
 }
 
 /** @param {Entry} event */

@@ -6,13 +6,13 @@ import { count, counted, instant, msOf } from "./format.js";
 import { FIRST_PAGE, go } from "./route.js";
 import { keep } from "./screen.js";
 import { Search, conditionsIn } from "./search.js";
-import { Tail } from "./tail.js";
 import { html, nothing } from "./vendor/lit-html.js";
 import { button, empty, errorAlert, gapAlert, notices, textBox } from "./widgets.js";
 
 /**
  * @import { Route } from "./route.js"
  * @import { Scene } from "./stream.js"
+ * @import { Tail } from "./tail.js"
  */
 
 /** @param {Route} route */
@@ -34,7 +34,7 @@ export function eventsPanel(scene) {
       <form @submit=${jump}><label><span>Go to id</span><input name="id" spellcheck="false" /></label></form>
       <button aria-pressed=${Boolean(route.follow)} @click=${toggleFollowing}>Follow live</button>
     </div>
-    ${route.follow ? liveTail(scene) : pageOfEvents(scene)}`;
+    ${scene.tail ? liveTail(scene.tail, route) : pageOfEvents(scene)}`;
 }
 
 /** @param {Scene} scene */
@@ -100,21 +100,22 @@ function newEvents({ route, now, pinned, showNewest }) {
   return html`<button class="news" @click=${showNewest}>${news}${route.key || route.where ? " in the stream" : ""}</button>`;
 }
 
-/** @param {Scene} scene */
-function liveTail({ route, now }) {
-  const question = { stream: now.name, key: route.key, where: conditionsIn(route.where) };
-  const tail = keep("tail", question, (signal) => new Tail(question, signal));
+/**
+ * @param {Tail} tail
+ * @param {Route} route
+ */
+function liveTail(tail, route) {
   const events = tail.page();
   const facts = [
     `${counted(tail.received, "event")} received`,
     tail.isPaused && `${count(tail.waiting())} since the pause`,
     tail.dropped > 0 && `the oldest ${count(tail.dropped)} are no longer held here`,
-    !tail.isConnected && "connecting…",
+    !tail.isConnected && !tail.error?.isRefusal && "connecting…",
   ];
   return html`<div class="bar">
       ${button(tail.isPaused ? "Resume" : "Pause", () => (tail.isPaused ? tail.resume() : tail.pause()))}
       <span class=${tail.isConnected ? "muted pulse" : "muted"}>${facts.filter(Boolean).join(" · ")}</span>
-      ${gridMenus(events, route, () => tail.all())}
+      ${gridMenus(events, route, { count: tail.received - tail.dropped, rows: () => tail.all() })}
       ${button("← Newer", tail.hasNewer() && (() => tail.turn(1)))} ${button("Older →", tail.hasOlder() && (() => tail.turn(-1)))}
     </div>
     ${errorAlert(tail.error)} ${notices(tail.warnings)} ${gapAlert(tail.gaps)}

@@ -13,15 +13,18 @@ const timeOf = ({ ms }) => (ms <= LAST_MS ? new Date(ms).toISOString() : null);
  * @param {string[]} [names] If these are given, other fields are left out.
  */
 export function toJson(event, names) {
-  const members = event.fields.flatMap(([name, text], place) => {
+  const pairs = event.fields.flatMap(([name, text], place) => {
     if (names && !names.includes(name)) return [];
     // JSON has line breaks only as spacing, and an event must stay on one line.
     const value = event.json.includes(place) ? text.replace(/[\r\n]/g, " ") : JSON.stringify(text);
-    return [`${JSON.stringify(name)}:${value}`];
+    return [[JSON.stringify(name), value]];
   });
+  // A parser would keep only one value of a name that is repeated, so then the fields are a list, as in `emq read`.
+  const hasRepeats = new Set(pairs.map(([name]) => name)).size < pairs.length;
+  const fields = hasRepeats ? `[${pairs.map((pair) => `[${pair.join(",")}]`)}]` : `{${pairs.map((pair) => pair.join(":"))}}`;
   const { id, entry, attempts, error } = event;
   const head = JSON.stringify({ id, entry, time: timeOf(event), attempts, error });
-  return `${head.slice(0, -1)},"fields":{${members.join(",")}}}`;
+  return `${head.slice(0, -1)},"fields":${fields}}`;
 }
 
 /**
@@ -38,21 +41,38 @@ export function toJsonLines(events, names) {
  */
 export function toCsv(events, names) {
   const areDeadLetters = events.some((event) => event.error !== undefined);
-  const header = ["_id", "_time", ...(areDeadLetters ? ["_attempts", "_error"] : []), ...names];
+  const header = ["_id", "_time", ...(areDeadLetters ? ["_attempts", "_error"] : [])];
+  // A stock client may repeat a field, and then each of its values has a column.
+  const columns = names.flatMap((name) => {
+    const repeats = events.reduce((most, event) => Math.max(most, valuesIn(event, name).length), 1);
+    return Array.from({ length: repeats }, (_, place) => ({ name, place }));
+  });
+  for (const { name } of columns) header.push(unusedTitle(name, header));
+
   const rows = events.map((event) => {
     const failure = areDeadLetters ? [String(event.attempts), event.error ?? ""] : [];
-    return [event.id, timeOf(event) ?? "", ...failure, ...names.map((name) => valueIn(event, name))];
+    const values = columns.map(({ name, place }) => valuesIn(event, name)[place] ?? "");
+    return [event.id, timeOf(event) ?? "", ...failure, ...values];
   });
   return [header, ...rows].map((cells) => `${cells.map(csvCell).join(",")}\r\n`);
 }
 
 /**
- * A stock client may repeat a field, and then each value is on a line of its own.
+ * @param {string} name
+ * @param {string[]} titles
+ */
+function unusedTitle(name, titles) {
+  let title = name;
+  for (let number = 2; titles.includes(title); number += 1) title = `${name} (${number})`;
+  return title;
+}
+
+/**
  * @param {Entry} event
  * @param {string} name
  */
-export function valueIn({ fields }, name) {
-  return fields.flatMap(([given, text]) => (given === name ? [text] : [])).join("\n");
+export function valuesIn({ fields }, name) {
+  return fields.filter(([given]) => given === name).map(([, text]) => text);
 }
 
 /** @param {string} text */

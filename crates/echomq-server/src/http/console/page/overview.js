@@ -33,7 +33,7 @@ export function overviewPage(route) {
   const filter = (/** @type {string} */ text) => go({ pattern: text, offset: null });
   const toggle = () => go({ attention: !attention, offset: null });
   return html`<div><h1>Overview</h1><p class="muted">${place}</p></div>
-    ${findings()} ${listed ? summary(listed) : nothing}
+    ${findings()} ${deadJobsAlert(queues.value)} ${listed ? summary(listed) : nothing}
     ${listed?.patterns.length ? patternCard(listed.patterns) : nothing}
     <section class="card" aria-label="Streams">
       <div class="bar">
@@ -48,6 +48,13 @@ export function overviewPage(route) {
       <div class="bar"><h2>Job queues</h2></div>
       ${answered(queues, queueList)}
     </section>`;
+}
+
+/** @param {Answers["queues"] | undefined} answer The queues themselves may be far down the page. */
+function deadJobsAlert(answer) {
+  const failing = answer?.queues.filter((queue) => queue.dead > 0) ?? [];
+  const links = failing.map(({ name }, place) => html`${place > 0 ? ", " : ""}<a href=${linkTo({ queue: name, state: "dead" })}>${name}</a>`);
+  return failing.length > 0 ? html`<p class="alert">There are dead jobs in ${links}.</p>` : nothing;
 }
 
 /** @param {Listing} listing */

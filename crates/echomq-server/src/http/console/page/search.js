@@ -24,7 +24,8 @@ export const sizeOf = ({ fields }) => fields.reduce((sum, [name, text]) => sum +
  */
 export function conditionsIn(text = "") {
   const conditions = [""];
-  for (const piece of text.split(/("[^"]*"|\sand\s)/i)) {
+  // The word parts two conditions only if a name and a sign follow it, so `note=salt and pepper` is one.
+  for (const piece of text.split(/("[^"]*"|\sand\s(?=(?:(?!\sand\s)[^=<>"])*[=<>]))/i)) {
     if (/^\sand\s$/i.test(piece)) conditions.push("");
     else conditions[conditions.length - 1] += piece;
   }

@@ -6,9 +6,11 @@ import { Chart } from "./chart.js";
 import { eventsPanel } from "./events-panel.js";
 import { LAST_MS, bytes, count, counted, duration, instant, rate, withTime } from "./format.js";
 import { groupList } from "./group.js";
-import { FIRST_PAGE, go, link } from "./route.js";
+import { FIRST_PAGE, current, go, link } from "./route.js";
 import { keep, redraw } from "./screen.js";
+import { conditionsIn } from "./search.js";
 import { tablePanel } from "./table-panel.js";
+import { Tail } from "./tail.js";
 import { html, nothing } from "./vendor/lit-html.js";
 import { alert, answered, button, errorAlert, gapAlert, legend, stats, tabs, textBox, unarchivedAge } from "./widgets.js";
 
@@ -21,6 +23,7 @@ import { alert, answered, button, errorAlert, gapAlert, legend, stats, tabs, tex
  * @property {Stream} now The stream's latest figures.
  * @property {Stream} pinned Its figures as of the view, which holds still while it is being read.
  * @property {() => void} showNewest Brings the view up to now.
+ * @property {Tail | undefined} tail It is there while the stream is being followed.
  * @property {number} startMs
  * @property {number} endMs
  */
@@ -36,7 +39,13 @@ const PANELS = [
 ];
 
 /** @param {Values} bounds */
-const chooseWindow = (bounds) => go({ ...bounds, follow: null, at: null, ...FIRST_PAGE });
+function chooseWindow(bounds) {
+  const { from, to, at } = { ...current(), ...bounds };
+  const [fromMs, toMs, atMs] = [from, to, at].map((bound) => msOfBound(String(bound)));
+  // The table's instant stays only if it lies within the new window.
+  const isInside = atMs !== undefined && (fromMs ?? 0) <= atMs && atMs < (toMs ?? Infinity);
+  go({ ...bounds, follow: null, at: isInside ? at : null, ...FIRST_PAGE });
+}
 
 /**
  * @param {string} name
@@ -44,20 +53,26 @@ const chooseWindow = (bounds) => go({ ...bounds, follow: null, at: null, ...FIRS
  */
 export function streamPage(name, route) {
   const stream = ask("stream", { stream: name }, { everyMs: REFRESH_MS });
+  // The tail is kept here, so that it outlasts a look at another panel, and a time when the stream cannot be shown.
+  const followed = { stream: name, key: route.key, where: conditionsIn(route.where) };
+  // It starts at the last top that the page saw, so that it misses nothing while it is still connecting.
+  const after = stream.value && (stream.value.top ?? "0-0");
+  const tail = route.follow ? keep("tail", followed, (signal) => new Tail({ ...followed, after }, signal)) : undefined;
   return html`<div>
       <a href="#">← Overview</a>
       <h1>${name}</h1>
       <p class="muted">${stream.value && describe(stream.value.policy)}</p>
     </div>
-    ${answered(stream, (now) => body(sceneOf(now, route)))}`;
+    ${answered(stream, (now) => body(sceneOf(now, route, tail)))}`;
 }
 
 /**
  * @param {Stream} now
  * @param {Route} route
+ * @param {Tail | undefined} tail
  * @returns {Scene}
  */
-function sceneOf(now, route) {
+function sceneOf(now, route, tail) {
   // A new question is about the stream as it is then.
   const question = [now.name, route.follow, route.from, route.to, route.key, route.where, route.tab];
   const pin = keep("pin", question, () => ({ stream: now }));
@@ -72,7 +87,7 @@ function sceneOf(now, route) {
     go(FIRST_PAGE);
     redraw();
   };
-  return { route, now, pinned, showNewest, startMs, endMs };
+  return { route, now, pinned, showNewest, tail, startMs, endMs };
 }
 
 /** @param {Scene} scene */

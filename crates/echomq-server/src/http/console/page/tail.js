@@ -109,7 +109,7 @@ export class Tail {
    * @param {AbortSignal} signal
    */
   async #keepFollowing(question, signal) {
-    while (!signal.aborted) {
+    while (!signal.aborted && !this.error?.isRefusal) {
       try {
         await this.#follow(question, signal);
       } catch (thrown) {
