@@ -153,7 +153,9 @@ proptest! {
         let as_bytes = |pairs: Vec<(String, String)>| pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
         let entries = entries.into_iter().map(|(brand, pairs)| (brand, as_bytes(pairs).collect()));
         let log = events((0..).map(|seq| EntryId::new(1_750_000_000_000, seq)).zip(entries));
-        let condition: Condition = (condition.0 + &condition.1).parse().unwrap();
+        // An ordering takes the empty text only in quotes.
+        let value = if condition.1.is_empty() { r#""""# } else { &condition.1 };
+        let condition: Condition = (condition.0 + value).parse().unwrap();
         let column_type: Option<ColumnType> = column_type.map(|name| name.parse().unwrap());
         let parts = encode(&log, Policy::archive().column(condition.name(), column_type)).parts();
         let footer = Footer::parse(&parts[1].1).unwrap();
