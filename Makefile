@@ -2,6 +2,9 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/python/bin:$(TOOLS)/node/node_modules/.bin:$(TOOLS)/conda/bin:$(PATH):/usr/sbin
 export NODE_PATH := $(TOOLS)/node/node_modules
 
+# Tests often wait for a server, so it takes three to keep two cores busy. A larger machine can set more.
+export RUST_TEST_THREADS ?= 3
+
 SEEDS ?= 0..500
 MINUTES ?= 10
 REDIS ?= 8

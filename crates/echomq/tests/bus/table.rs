@@ -86,15 +86,18 @@ async fn the_archiver_rewrites_old_segments_for_a_new_type_and_no_listed_file_is
     for (column_type, shown, misfits) in [(ColumnType::Int, "n long", 2), (ColumnType::Float, "n double", 1)]
     {
         let policy = keep(0).iceberg(true).column("n", column_type);
+        let stream = world.log().await;
         let all_bytes = stream.info().await.unwrap().archived_bytes;
         assert_eq!(stream.preview_sweep(Some(&policy)).await.unwrap().rewritten_bytes, all_bytes);
         stream.set_policy(policy).await.unwrap();
         let has_type = async || stream.table_url().await.is_ok_and(|url| open_table(&url).0 == [shown]);
         eventually("the typed column", has_type).await;
 
-        let info = stream.info().await.unwrap();
+        // The server is told of a commit after the table is, and until then only a new client sees it.
+        let newcomer = world.log().await;
+        let info = newcomer.info().await.unwrap();
         assert_eq!((info.bytes_to_rewrite, info.misfits["n"]), (0, misfits));
-        assert_table_lists_the_segments(&stream).await;
+        assert_table_lists_the_segments(&newcomer).await;
     }
     eventually("the old files to go", async || files(world.archive.path(), ".parquet").len() == 3).await;
     archiver.stop().await.unwrap();
