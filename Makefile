@@ -14,7 +14,7 @@ REDIS ?= 8
 # The whole story on a throwaway server.
 demo:
 	@scripts/install.sh server
-	cargo run --release --bin emq -- demo
+	cargo run --release --package echomq-cli -- demo
 
 # Every test, on servers that the tests start on loopback.
 test:
