@@ -186,7 +186,7 @@ impl Events {
         &self.gaps
     }
 
-    /// Takes those gaps out of the list, so that a follower which does this misses none, however many there are.
+    /// Takes the [gaps](Self::gaps) out of that list, which makes room for later ones. A long-lived follower needs this.
     pub fn take_gaps(&mut self) -> Vec<Gap> {
         std::mem::take(&mut self.gaps)
     }
