@@ -23,8 +23,11 @@ async fn a_running_projection_saves_snapshots_of_what_has_been_archived() {
     assert_eq!(snapshots().len(), 0);
 
     stream.sweep().await.unwrap();
-    eventually("a snapshot", async || !snapshots().is_empty()).await;
-    assert!(snapshots()[0].ends_with(format!("{}.json", ids[99].entry())));
+    // A file is written under a temporary name first.
+    let is_saved = |file: &std::path::PathBuf| file.extension().is_some_and(|extension| extension == "json");
+    eventually("a snapshot", async || snapshots().iter().any(is_saved)).await;
+    let saved = Vec::from_iter(snapshots().into_iter().filter(is_saved));
+    assert!(saved[0].ends_with(format!("{}.json", ids[99].entry())), "{saved:?}");
     assert_eq!(stream.fold::<Digest<11>>().await.unwrap().state, replay(&events(stream.read(..)).await));
 }
 
